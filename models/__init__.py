@@ -1,0 +1,1 @@
+"""Risk models and generators. This package imports nothing from the rest of fedsim."""
