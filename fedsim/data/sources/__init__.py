@@ -1,0 +1,1 @@
+"""One reader per data set. See `fedsim.data.source.Source`."""

@@ -1,0 +1,97 @@
+"""The 17 variables of Harutyunyan et al.'s MIMIC benchmark: item ids, units and ranges."""
+
+from fedsim.models.schema import Feature
+
+# Unit conversions, as SQL over `number` (the numeric column, or the text read as one) and `text`.
+# The tables' own unit column is not trusted: item 190 says "torr" and holds a fraction.
+AS_IS = "number"
+CELSIUS = "CASE WHEN number >= 79 THEN (number - 32) / 1.8 ELSE number END"
+FRACTION = "CASE WHEN number > 1.1 THEN number / 100 ELSE number END"
+PERCENT = "CASE WHEN number <= 1 THEN number * 100 ELSE number END"
+INCHES = "number * 2.54"
+POUNDS = "number * 0.453592"
+OUNCES = "number * 0.453592 / 16"
+SYSTOLIC = "coalesce(number, try_cast(split_part(text, '/', 1) AS DOUBLE))"
+DIASTOLIC = "coalesce(number, try_cast(split_part(text, '/', 2) AS DOUBLE))"
+REFILL = """CASE WHEN lower(text) LIKE 'normal%' OR lower(text) = 'brisk' THEN 0
+    WHEN lower(text) LIKE 'abnormal%' OR lower(text) = 'delayed' THEN 1 END"""
+
+Variable = tuple[Feature, dict[str, tuple[int, ...]]]
+
+VARIABLES: tuple[Variable, ...] = (
+    (
+        Feature(name="capillary refill", categories=("normal", "abnormal")),
+        {REFILL: (3348, 115, 8377, 223951, 224308)},
+    ),
+    (
+        Feature(name="diastolic pressure", unit="mmHg", possible=(1, 375)),
+        {DIASTOLIC: (8368, 8441, 8555, 8440, 220051, 220180, 225310, 224643)},
+    ),
+    (
+        Feature(name="systolic pressure", unit="mmHg", possible=(1, 375)),
+        {SYSTOLIC: (51, 455, 6701, 442, 220050, 220179, 225309, 224167, 227243)},
+    ),
+    (
+        Feature(name="mean pressure", unit="mmHg", possible=(1, 375), valid=(14, 330)),
+        {AS_IS: (52, 456, 6702, 224, 220052, 220181, 225312, 224322)},
+    ),
+    (
+        Feature(name="FiO2", unit="fraction", possible=(0.2, 1.1), valid=(0.21, 1)),
+        {FRACTION: (3420, 3422, 189, 190, 727, 223835)},
+    ),
+    (Feature(name="GCS eye", possible=(1, 4)), {AS_IS: (184, 220739)}),
+    (Feature(name="GCS motor", possible=(1, 6)), {AS_IS: (454, 223901)}),
+    (Feature(name="GCS verbal", possible=(1, 5)), {AS_IS: (723, 223900)}),
+    (Feature(name="GCS total", possible=(3, 15)), {AS_IS: (198,)}),
+    (
+        Feature(name="glucose", unit="mg/dL", possible=(1, 2200), valid=(33, 2000), skewed=True),
+        {AS_IS: (807, 811, 1529, 225664, 220621, 226537, 50931, 50809)},
+    ),
+    (Feature(name="heart rate", unit="/min", possible=(0, 390), valid=(0, 350)), {AS_IS: (211, 220045)}),
+    (
+        Feature(name="height", unit="cm", possible=(50, 275), valid=(50, 240)),
+        {INCHES: (1394, 920, 226707), AS_IS: (226730,)},
+    ),
+    (
+        Feature(name="oxygen saturation", unit="%", possible=(1, 150), valid=(1, 100)),
+        {PERCENT: (646, 834, 220277, 220227, 50817)},
+    ),
+    (
+        Feature(name="respiratory rate", unit="/min", possible=(0, 330), valid=(0, 300)),
+        {AS_IS: (618, 615, 614, 651, 3603, 220210, 224689, 224690, 224422)},
+    ),
+    (
+        Feature(name="temperature", unit="°C", possible=(14.2, 47), valid=(26, 45)),
+        {CELSIUS: (676, 677, 678, 679, 223761, 223762)},
+    ),
+    (
+        Feature(name="weight", unit="kg", possible=(1, 250)),
+        {AS_IS: (762, 763, 3580, 224639, 226512), POUNDS: (3581, 226531), OUNCES: (3582,)},
+    ),
+    (
+        Feature(name="pH", possible=(6.3, 10), valid=(6.3, 8.4)),
+        {AS_IS: (780, 1126, 860, 4753, 223830, 220274, 50820)},
+    ),
+)
+
+STATIC = (
+    Feature(
+        name="age", unit="years", possible=(0, 400), valid=(0, 90)
+    ),  # ages over 89 are masked as about 300
+    Feature(name="sex", categories=("female", "male")),
+)
+
+
+def item_ids(variables: tuple[Variable, ...]) -> list[int]:
+    return [item for _, conversions in variables for items in conversions.values() for item in items]
+
+
+def feature_and_value(variables: tuple[Variable, ...]) -> str:
+    """The columns `feature` and `value`, as SQL over `itemid`, `number` and `text`."""
+    features, values = [], []
+    for index, (_, conversions) in enumerate(variables):
+        for conversion, items in conversions.items():
+            features.append(f"WHEN itemid IN {list(items)} THEN {index}")
+            if conversion != AS_IS:
+                values.append(f"WHEN itemid IN {list(items)} THEN {conversion}")
+    return f"CASE {' '.join(features)} END AS feature, CASE {' '.join(values)} ELSE number END AS value"

@@ -1,0 +1,1 @@
+"""The built-in, made-up cohort."""
