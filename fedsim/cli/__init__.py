@@ -1,0 +1,36 @@
+"""The `fedsim` command. Commands import what they need when they run, so that help answers at once."""
+
+from typing import Any
+
+import click
+
+from fedsim.cli.data import data
+from fedsim.cli.run import run
+from fedsim.errors import FedsimError
+
+INTERRUPTED = 130
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except FedsimError as error:
+            raise click.ClickException(str(error)) from None
+        except BrokenPipeError:
+            raise  # click ends quietly, as after `| head`
+        except OSError as error:
+            place = f"{error.filename}: " if error.filename else ""
+            cause = error.strerror or error
+            raise click.ClickException(
+                f"{place}{cause}. Check the path, its permissions and the disk."
+            ) from None
+        except KeyboardInterrupt:
+            click.echo("\nStopped. Run the same command again to resume.", err=True)
+            raise click.exceptions.Exit(INTERRUPTED) from None
+
+
+@click.group(cls=_Commands, commands=[data, run], context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="fedsim")
+def main() -> None:
+    """Train clinical risk models across hospitals and years, and compare with pooling or going alone."""

@@ -1,0 +1,1 @@
+"""Ready studies, as commented YAML."""
