@@ -1,0 +1,1 @@
+"""HRP-OG: generative replay of features, for data that arrives period by period."""

@@ -1,0 +1,124 @@
+"""The two kinds of model: those trained by gradient steps, and those fitted in one go."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from fedsim.models.batch import Batch
+from fedsim.models.inputs import Inputs
+from fedsim.models.prototypes import Prototypes
+from fedsim.models.samples import Array, Arrays, Samples
+
+_SAMPLES_PER_SCORING_BATCH = 256
+
+
+def in_batches(compute: Callable[[Batch], Tensor], batch: Batch) -> Tensor:
+    starts = range(0, len(batch), _SAMPLES_PER_SCORING_BATCH)
+    with torch.no_grad():
+        return torch.cat([compute(batch.take(slice(at, at + _SAMPLES_PER_SCORING_BATCH))) for at in starts])
+
+
+class Model(nn.Module, ABC):
+    def __init__(self, inputs: Inputs) -> None:
+        super().__init__()
+        self.inputs = inputs
+
+    @abstractmethod
+    def forward(self, batch: Batch) -> Tensor:
+        """Each sample's log odds."""
+
+    def log_odds(self, batch: Batch) -> Array:
+        """Scores samples. The result for one does not depend on the others, and the model does not change."""
+        self.eval()
+        return in_batches(self, batch).double().cpu().numpy() if len(batch) else np.zeros(0)
+
+    def risks(self, samples: Samples) -> Array:
+        log_odds = self.log_odds(self.inputs.encode(self.inputs.measure(samples)))
+        return torch.from_numpy(log_odds).sigmoid().numpy()
+
+    def weights(self) -> Arrays:
+        """A copy of the whole state, preprocessing included."""
+        return {name: tensor.cpu().numpy().copy() for name, tensor in self.state_dict().items()}
+
+    def learned_weights(self) -> Arrays:
+        """The part of the state that local training changes."""
+        return {
+            name: array
+            for name, array in self.weights().items()
+            if not name.startswith("inputs.") and array.dtype.kind in "fu"
+        }
+
+    def load_weights(self, weights: Arrays) -> None:
+        self.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
+
+
+@dataclass(frozen=True)
+class TrainingPass:
+    features: Tensor
+    penalty: Tensor | float = 0.0  # added to the loss
+    nearest_prototype: Tensor | None = None
+
+
+class NeuralModel(Model):
+    """Every path to a risk passes through `features`, so that any neural model works with any memory."""
+
+    @abstractmethod
+    def features(self, batch: Batch) -> Tensor:
+        """[sample, feature]: the model up to its last hidden vector."""
+
+    @abstractmethod
+    def head(self, features: Tensor) -> Tensor:
+        """[sample]: log odds."""
+
+    def loss(self, features: Tensor, labels: Tensor) -> Tensor:
+        return functional.binary_cross_entropy_with_logits(self.head(features), labels)
+
+    def forward(self, batch: Batch) -> Tensor:
+        return self.head(self.features(batch))
+
+    def training_pass(self, batch: Batch) -> TrainingPass:
+        return TrainingPass(self.features(batch))
+
+    def start_from(self, prevalence: float) -> None:
+        """A hook to begin at the outcome's rate, which small shards would take many rounds to reach."""
+
+    def parameter_groups(self, learning_rate: float) -> list[dict[str, Any]]:
+        return [{"params": list(self.parameters()), "lr": learning_rate}]
+
+
+class PrototypeModel(NeuralModel):
+    """A model with prototypes, which the server starts by k-means and merges by their patient counts."""
+
+    prototypes: Prototypes
+
+    @abstractmethod
+    def embed(self, batch: Batch) -> Tensor:
+        """[sample, width]: the samples in the prototypes' space."""
+
+
+class FittedModel(Model):
+    """Fitted from scratch on one site's samples. It cannot be averaged or trained further."""
+
+    fitted: Tensor  # the fitted model as bytes, in a format that holds no code
+
+    def __init__(self, inputs: Inputs) -> None:
+        super().__init__(inputs)
+        self.register_buffer("fitted", torch.zeros(0, dtype=torch.uint8))
+
+    @abstractmethod
+    def fit(self, batch: Batch, labels: Tensor, validation: tuple[Batch, Tensor] | None, seed: int) -> bytes:
+        """`validation` is given when it has enough events to stop early by."""
+
+    @property
+    def fitted_bytes(self) -> bytes:
+        return self.fitted.cpu().numpy().tobytes()
+
+    def load_weights(self, weights: Arrays) -> None:
+        self.fitted = self.fitted.new_zeros(len(weights["fitted"]))
+        super().load_weights(weights)

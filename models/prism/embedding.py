@@ -1,0 +1,48 @@
+"""Each feature embedded on its own (eq. 1-3)."""
+
+import torch
+from torch import Tensor, nn
+
+from fedsim.models.batch import Batch
+from fedsim.models.grouped_gru import GroupedGRU
+from fedsim.models.schema import Feature, Schema
+
+
+class Channels(nn.Module):
+    """Spreads each feature over the same number of channels: a number in the first, a category one-hot."""
+
+    categorical: Tensor
+    index: Tensor
+
+    def __init__(self, features: tuple[Feature, ...]) -> None:
+        super().__init__()
+        self.count = max([1, *(len(feature.categories) for feature in features)])
+        categorical = torch.tensor([bool(feature.categories) for feature in features], dtype=torch.bool)
+        self.register_buffer("categorical", categorical[:, None, None], persistent=False)
+        self.register_buffer("index", torch.arange(self.count)[:, None], persistent=False)
+
+    def forward(self, values: Tensor) -> Tensor:
+        """From [..., feature, sample] to [..., feature, channel, sample]."""
+        values = values.unsqueeze(-2)
+        return torch.where(self.categorical, values == self.index, values * (self.index == 0))
+
+
+class FeatureEmbedding(nn.Module):
+    def __init__(self, schema: Schema, size: int, mask_input: bool) -> None:
+        super().__init__()
+        self.mask_input = mask_input
+        self.series_channels, self.static_channels = Channels(schema.series), Channels(schema.static)
+        self.recurrent = GroupedGRU(len(schema.series), self.series_channels.count + mask_input, size)
+        self.static_weight = nn.Parameter(
+            torch.empty(len(schema.static), size, self.static_channels.count).uniform_(-1, 1)
+        )
+        self.static_bias = nn.Parameter(torch.zeros(len(schema.static), size, 1))
+
+    def forward(self, batch: Batch) -> Tensor:
+        """h, as [step, feature, size, sample], with the series before the static features."""
+        inputs = self.series_channels(batch.series.permute(1, 2, 0).contiguous())
+        if self.mask_input:
+            inputs = torch.cat([inputs, (batch.gaps == 0).permute(1, 2, 0)[:, :, None]], dim=2)
+        series = self.recurrent(inputs)
+        static = self.static_weight @ self.static_channels(batch.static.T) + self.static_bias
+        return torch.cat([series, static.expand(len(series), -1, -1, -1)], dim=1)

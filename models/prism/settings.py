@@ -1,0 +1,44 @@
+from typing import TYPE_CHECKING, Any, Literal
+
+from pydantic import Field
+
+from fedsim.models.schema import Schema
+from fedsim.models.settings import NeuralSettings
+
+if TYPE_CHECKING:
+    from fedsim.models.base import Model
+
+_PAPER = {
+    "max_steps": None,
+    "feature_size": 8,
+    "width": None,
+    "hidden": 128,
+    "layers": 2,
+    "prototypes": 256,
+    "mask_input": False,
+    "summary_width": 0,
+    "dropout": 0.0,
+    "learning_rate": 1e-3,
+}
+
+
+class PrismSettings(NeuralSettings):
+    preset: Literal["default", "paper"] = "default"
+    max_steps: int | None = Field(default=12, ge=1)
+    feature_size: int = Field(default=4, ge=1, le=256)
+    width: int | None = Field(default=32, ge=1, le=4_096)  # of z; None is one number per feature
+    hidden: int = Field(default=32, ge=1, le=4_096)
+    layers: int = Field(default=1, ge=1, le=8)
+    prototypes: int = Field(default=16, ge=0, le=4_096)
+    mask_input: bool = True
+    summary_width: int = Field(default=16, ge=0, le=4_096)
+    dropout: float = Field(default=0.2, ge=0, lt=1)
+
+    @classmethod
+    def with_defaults(cls, given: dict[str, Any]) -> dict[str, Any]:
+        return _PAPER | given if given.get("preset") == "paper" else given
+
+    def build(self, schema: Schema) -> "Model":
+        from fedsim.models.prism.network import Prism
+
+        return Prism(self, schema)

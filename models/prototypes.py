@@ -1,0 +1,90 @@
+"""Prototype patients, their similarity to patients, and the graph over both (PRISM, eq. 15-18)."""
+
+import torch
+from torch import Tensor, nn
+
+from fedsim.models.samples import Array
+
+_SMALLEST_DISTANCE = 1e-3  # keeps eq. 15 finite for two patients who coincide
+
+
+def logit_parameter(share: float) -> nn.Parameter:
+    """A learned share, read through a sigmoid so that it stays within (0, 1)."""
+    return nn.Parameter(torch.tensor(share).logit())
+
+
+def mean_squared_distances(left: Tensor, right: Tensor) -> Tensor:
+    """Eq. 16 for all pairs, as a matrix product."""
+    squares = left.square().sum(1, keepdim=True) + right.square().sum(1)
+    return (torch.addmm(squares, left, right.T, alpha=-2) / left.shape[1]).clamp(min=0)
+
+
+class Prototypes(nn.Module):
+    """Room for `capacity` prototypes, of which the first `active` are in use: small data fills fewer."""
+
+    # Row k of each of these belongs to prototype k.
+    ROWS = ("centres", "confidences")
+    active: Tensor
+
+    def __init__(self, capacity: int, width: int, feature_count: int, hidden: int) -> None:
+        super().__init__()
+        self.centres = nn.Parameter(torch.zeros(capacity, width))
+        self.confidences = nn.Parameter(torch.ones(capacity, feature_count))
+        self.zeta = logit_parameter(0.05)
+        self.convolution = nn.Linear(width, hidden)
+        self.update = nn.Linear(hidden, width)
+        # Eq. 18 starts as the identity; at random it would move every prototype the same way.
+        nn.init.zeros_(self.update.weight)
+        nn.init.zeros_(self.update.bias)
+        self.register_buffer("active", torch.tensor(0))
+        self.count = 0  # `active` as a Python number, which a GPU need not be asked for
+        self.register_load_state_dict_post_hook(_note_count)
+
+    def place(self, centres: Array) -> None:
+        self.count = len(centres)
+        self.active.fill_(self.count)
+        with torch.no_grad():
+            self.centres[: self.count] = torch.tensor(centres)
+
+    def distances(self, left: tuple[Tensor, Tensor], right: tuple[Tensor, Tensor]) -> Tensor:
+        """The denominator of eq. 15, between two sets of (position, confidence)."""
+        zeta = self.zeta.sigmoid()
+        doubt = (1 - left[1]).exp() @ (1 - right[1]).exp().T / left[1].shape[1]
+        return (1 - zeta) * mean_squared_distances(left[0], right[0]) + zeta * doubt
+
+    def forward(self, position: Tensor, confidence: Tensor) -> tuple[Tensor, Tensor]:
+        """Each patient's updated prototype, and its index."""
+        stored = self.centres[: self.count], self.confidences[: self.count]
+        with torch.no_grad():
+            # In double precision, so that rounding that varies with the batch does not break a near tie.
+            patients = position.double(), confidence.double()
+            nearest = self.distances(patients, (stored[0].double(), stored[1].double())).argmin(1)
+        nodes = stored
+        if (
+            self.training
+        ):  # when scoring, the batch stays out of the graph: risks must not depend on batch-mates
+            nodes = torch.cat([stored[0], position]), torch.cat([stored[1], confidence])
+        adjacency = 1 / self.distances(nodes, nodes).clamp(min=_SMALLEST_DISTANCE)
+        adjacency = adjacency.diagonal_scatter(adjacency.new_ones(len(adjacency)))
+        scale = adjacency.sum(1, keepdim=True).rsqrt()
+        mixed = scale[: self.count] * (adjacency[: self.count] @ (scale * nodes[0]))
+        updated = stored[0] + self.update(self.convolution(mixed).relu())
+        return updated[nearest], nearest
+
+    def clustering_loss(self, position: Tensor, confidence: Tensor, nearest: Tensor) -> Tensor:
+        """Keeps the prototypes among the patients while the encoder moves. It trains the prototypes alone."""
+        position, confidence = position.detach(), confidence.detach()
+        distances = mean_squared_distances(position, self.centres[: self.count])
+        to_members = distances.gather(1, nearest[:, None]).mean()
+        # Without this pull, a prototype that nobody is nearest to would never be used again.
+        to_closest = distances.min(0).values.mean()
+        # All confidences also follow the batch: a prototype that kept its initial 1 would attract everyone.
+        confidences = self.confidences[: self.count]
+        doubt = (confidences[nearest] - confidence).square().mean() + (
+            confidences - confidence.mean(0)
+        ).square().mean()
+        return to_members + 0.3 * to_closest + doubt
+
+
+def _note_count(prototypes: Prototypes, _incompatible: object) -> None:
+    prototypes.count = int(prototypes.active)
