@@ -1,0 +1,1 @@
+"""Inside one hospital: its shard, local training, memory and scoring."""

@@ -1,0 +1,1 @@
+"""The coordinator: the round loop, aggregation and checkpoints. It never sees a patient."""

@@ -1,0 +1,1 @@
+"""What a hospital does about earlier periods. See `base.Memory`."""

@@ -14,7 +14,8 @@ Arrival = Literal["all-at-once", "incremental"]
 
 class Training(Settings):
     rounds: int = Field(default=30, ge=1, le=10_000)
-    patience: int = Field(default=6, ge=1)
+    patience: int = Field(default=5, ge=1)
+    fixed_rounds: int = Field(default=10, ge=1)  # in place of early stopping, given too few validation events
     first_period_rounds: int = Field(default=15, ge=1, le=10_000)
     period_rounds: int = Field(default=6, ge=1, le=10_000)
     local_epochs: int = Field(default=1, ge=1, le=1_000)
@@ -28,6 +29,7 @@ class MemorySettings(Settings):
     learns_after_first_period: ClassVar[bool] = True
     starts_afresh: ClassVar[bool] = False
     needs_neural_model: ClassVar[bool] = False
+    keeps_state: ClassVar[bool] = False
 
 
 class StrategySettings(Settings):

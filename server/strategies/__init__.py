@@ -1,0 +1,1 @@
+"""Ways to combine the sites' weights. See `base.Strategy`."""

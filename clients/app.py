@@ -1,0 +1,57 @@
+"""The Flower ClientApp. A node's config names its `site`, its `cohort` and `state` folders, and its `device`."""
+
+import functools
+import logging
+from pathlib import Path
+
+import torch
+
+from fedsim.clients.site import Site
+from fedsim.data.cohort import open_cohort
+from fedsim.protocol.flower import ClientApp, Context, Error, Message, from_content, to_content
+from fedsim.protocol.messages import Action, Fault, SiteFault, Task
+
+log = logging.getLogger(__name__)
+app = ClientApp()
+
+_open_cohort = functools.cache(open_cohort)
+
+
+@functools.cache
+def _open_site(site: str, cohort: str, state: str, device: str) -> Site:
+    return Site(site, _open_cohort(Path(cohort)), Path(state), device)
+
+
+def close_sites() -> None:
+    """Frees the memory that this process's sites hold."""
+    _open_site.cache_clear()
+    _open_cohort.cache_clear()
+
+
+def _fault(error: Exception) -> Fault:
+    if isinstance(error, SiteFault):
+        return error.fault
+    if isinstance(error, MemoryError | torch.OutOfMemoryError):
+        return Fault.OUT_OF_MEMORY
+    return Fault.DIVERGED if isinstance(error, FloatingPointError) else Fault.UNEXPECTED
+
+
+def _answer(message: Message, context: Context) -> Message:
+    try:
+        request = from_content(message.content)
+        site = _open_site(**context.node_config)
+        reply = site.answer(
+            Action(message.metadata.message_type), Task.model_validate(request.fields), request.arrays
+        )
+        return Message(to_content(reply), reply_to=message)
+    except Exception as error:
+        # Left to itself, Flower would send the exception's text to the server.
+        log.exception(
+            "Site %s could not answer %s", context.node_config.get("site"), message.metadata.message_type
+        )
+        return Message(Error(int(_fault(error))), reply_to=message)
+
+
+for _action in Action:
+    _category, _name = _action.split(".")
+    getattr(app, _category)(_name)(_answer)

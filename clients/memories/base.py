@@ -1,0 +1,40 @@
+"""The interface of a memory. A memory holds only settings; what it keeps is stored by the site."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from fedsim.clients.shard import Arrival, Shard
+from fedsim.models.base import Model
+from fedsim.models.batch import Batch
+from fedsim.models.samples import Array, Arrays
+from fedsim.protocol.messages import Consolidation
+from fedsim.scenario.arm import MemorySettings
+
+# An extra loss, from a training batch's features and its positions among the period's training samples.
+Rehearsal = Callable[[Tensor, Tensor], Tensor]
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """A period's training samples, encoded for a model."""
+
+    model: Model
+    batch: Batch
+    labels: Tensor
+    patients: Array
+
+
+class Memory(MemorySettings):
+    def rows(self, shard: Shard, arrival: Arrival, seed: int) -> Array:
+        """The samples to train on in this period."""
+        return arrival.new
+
+    def rehearsal(self, lesson: Lesson, kept: Arrays) -> Rehearsal | None:
+        """Called once a period with the model as it was at the end of the last one, if `keeps_state` is set."""
+        return None
+
+    def consolidate(self, lesson: Lesson, kept: Arrays, min_cell: int) -> tuple[Arrays, Consolidation]:
+        """Called with the aggregated model after a period's last round. Returns what to keep from now on."""
+        return kept, Consolidation()

@@ -1,0 +1,50 @@
+"""One hospital's part of a cohort, and when its training samples arrive."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedsim.data.cohort import ALL, Cohort
+from fedsim.models.samples import Array
+
+
+@dataclass(frozen=True)
+class Arrival:
+    """Rows of a shard's training samples."""
+
+    new: Array
+    past: Array
+
+
+class Shard:
+    def __init__(self, cohort: Cohort, site: str) -> None:
+        """The site `all` holds every stay."""
+        self.schema, self.samples = cohort.description.features, cohort.samples
+        stays = cohort.stays if site == ALL else cohort.stays[cohort.stays["site"] == site]
+        self.positions = stays.index.to_numpy()  # in the cohort's samples, which are shared and not copied
+        self.stays, self.patients, self.sites, self.periods, self._splits = (
+            stays[column].to_numpy(str) for column in ("stay", "patient", "site", "period", "split")
+        )
+        self.labels = stays["label"].to_numpy(np.float32)
+
+    def split(self, name: str) -> Array:
+        return np.flatnonzero(self._splits == name)
+
+    def count_patients(self, rows: Array) -> int:
+        return len(set(self.patients[rows].tolist()))
+
+    def arrival(self, periods: tuple[str, ...] | None, min_cell: int) -> Arrival:
+        """What there is in the last of `periods`, or with None, when everything arrives at once.
+
+        Fewer than `min_cell` patients wait, and count as new in the next period.
+        """
+        training = self.split("train")
+        stages = (
+            [training] if periods is None else [training[self.periods[training] == name] for name in periods]
+        )
+        past = new = waiting = training[:0]
+        for arriving in stages:
+            past, waiting = np.concatenate([past, new]), np.concatenate([waiting, arriving])
+            enough = self.count_patients(waiting) >= min_cell
+            new, waiting = (waiting, training[:0]) if enough else (training[:0], waiting)
+        return Arrival(new, past)

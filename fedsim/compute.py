@@ -1,0 +1,45 @@
+"""Where training runs, and the settings that make its results repeat bit for bit."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from threadpoolctl import threadpool_limits
+
+from fedsim.errors import FedsimError
+
+
+def choose_device(wanted: str, gpus: float | None = None) -> str:
+    """`gpus` is a cluster's count; by default this machine is asked."""
+    if wanted not in ("auto", "cpu", "cuda"):
+        raise FedsimError(f"--device {wanted}: use auto, cpu or cuda.")
+    if wanted == "cpu":
+        return wanted
+    available = torch.cuda.is_available() if gpus is None else gpus > 0
+    if wanted == "cuda" and not available:
+        cause = (
+            "no GPU was found"
+            if torch.version.cuda or gpus is not None
+            else "this PyTorch has no GPU support"
+        )
+        raise FedsimError(f"--device cuda: {cause}. Use --device cpu, or a GPU with a CUDA build of PyTorch.")
+    return "cuda" if available else "cpu"
+
+
+@contextmanager
+def repeatable(device: str) -> Iterator[None]:
+    """One thread, since sums depend on how they are divided; jobs side by side use the other cores."""
+    threads, deterministic = torch.get_num_threads(), torch.are_deterministic_algorithms_enabled()
+    torch.set_num_threads(1)
+    if device == "cuda":
+        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+        torch.use_deterministic_algorithms(True, warn_only=True)
+    try:
+        with threadpool_limits(1):
+            yield
+    finally:
+        torch.set_num_threads(threads)
+        if device == "cuda":
+            torch.use_deterministic_algorithms(deterministic)
+            torch.cuda.empty_cache()

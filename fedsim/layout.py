@@ -1,0 +1,52 @@
+"""Where the files of one (arm, seed) job lie in an output folder."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import quote
+
+JOB_FORMAT_VERSION = 1
+
+
+def folder_name(site: str) -> str:
+    """A site's name as one safe path component."""
+    name = quote(site, safe=" ")
+    return f"%2E{name[1:]}" if name.startswith(".") else name
+
+
+@dataclass(frozen=True)
+class JobFolder:
+    root: Path
+
+    @classmethod
+    def of(cls, out: Path, arm: str, seed: int) -> "JobFolder":
+        return cls(out / "arms" / arm / f"seed-{seed}")
+
+    def model(self, site: str | None = None) -> Path:
+        """`site` names a hospital of a local arm."""
+        return self.root / "model" / folder_name(site) if site else self.root / "model"
+
+    @property
+    def scores(self) -> Path:
+        return self.root / "scores.parquet"
+
+    @property
+    def log(self) -> Path:
+        """The last file that the server writes, so it marks the training as finished."""
+        return self.root / "job.json"
+
+    @property
+    def predictions(self) -> Path:
+        return self.root / "predictions.parquet"
+
+    @property
+    def errors(self) -> Path:
+        return self.root / "error.log"
+
+    @property
+    def work(self) -> Path:
+        """Checkpoints, removed when the job ends."""
+        return self.root / "work"
+
+    @property
+    def progress(self) -> Path:
+        return self.work / "progress"

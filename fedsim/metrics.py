@@ -1,0 +1,97 @@
+"""Scores from histograms, which add up across hospitals where the scores themselves do not."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedsim.models.samples import Array
+
+BINS_PER_LOG_ODDS = 2**16
+# The bin of patients for whom there was no model. It makes every score that includes them undefined.
+UNSCORED = np.iinfo(np.int64).min
+_LARGEST_LOG_ODDS = 30.0
+# With fewer validation events than this, stopping early would follow noise.
+MIN_VALIDATION_EVENTS = 25
+
+
+@dataclass(frozen=True)
+class Histogram:
+    """Only the occupied bins, in rising order of risk."""
+
+    bins: Array
+    negatives: Array
+    positives: Array
+
+    @classmethod
+    def of(cls, log_odds: Array | None, labels: Array) -> "Histogram":
+        bins = np.full(len(labels), UNSCORED)
+        if log_odds is not None:
+            if np.isnan(log_odds).any():
+                raise FloatingPointError("the model gave a risk that is not a number")
+            bins = np.rint(log_odds.clip(-_LARGEST_LOG_ODDS, _LARGEST_LOG_ODDS) * BINS_PER_LOG_ODDS)
+        return cls.from_table(np.column_stack([bins.astype(np.int64), labels == 0, labels == 1]))
+
+    @classmethod
+    def from_table(cls, table: Array) -> "Histogram":
+        """From rows of (bin, negatives, positives), in any order and with repeats."""
+        bins, position = np.unique(table[:, 0], return_inverse=True)
+        negatives, positives = (
+            np.bincount(position, table[:, side], len(bins)).astype(np.int64) for side in (1, 2)
+        )
+        return cls(bins, negatives, positives)
+
+    @classmethod
+    def pooled(cls, parts: Iterable["Histogram"]) -> "Histogram":
+        return cls.from_table(np.concatenate([np.zeros((0, 3), np.int64), *(part.table() for part in parts)]))
+
+    def table(self) -> Array:
+        return np.column_stack([self.bins, self.negatives, self.positives])
+
+    @property
+    def events(self) -> int:
+        return int(self.positives.sum())
+
+    @property
+    def size(self) -> int:
+        return self.events + int(self.negatives.sum())
+
+    @property
+    def scored(self) -> bool:
+        return len(self.bins) > 0 and self.bins[0] != UNSCORED
+
+    @property
+    def rankable(self) -> bool:
+        return self.scored and 0 < self.events < self.size
+
+    @property
+    def log_odds(self) -> Array:
+        return self.bins / BINS_PER_LOG_ODDS
+
+
+def auroc(histogram: Histogram) -> float:
+    if not histogram.rankable:
+        return np.nan
+    outranked = histogram.negatives.cumsum() - histogram.negatives / 2  # a tie counts half
+    return float((histogram.positives * outranked).sum() / histogram.events / histogram.negatives.sum())
+
+
+def auprc(histogram: Histogram) -> float:
+    """Average precision, without interpolation."""
+    if not histogram.rankable:
+        return np.nan
+    positives, negatives = histogram.positives[::-1], histogram.negatives[::-1]
+    return float((positives * positives.cumsum() / (positives + negatives).cumsum()).sum() / histogram.events)
+
+
+def log_loss(histogram: Histogram) -> float:
+    if not histogram.scored:
+        return np.nan
+    log_odds = histogram.log_odds
+    losses = histogram.positives * np.logaddexp(0, -log_odds) + histogram.negatives * np.logaddexp(
+        0, log_odds
+    )
+    return float(losses.sum() / histogram.size)
+
+
+METRICS: dict[str, Callable[[Histogram], float]] = {"auroc": auroc, "auprc": auprc, "log_loss": log_loss}

@@ -1,0 +1,100 @@
+"""The requests a site answers. The reply classes list all that leaves a site beside arrays."""
+
+import json
+from dataclasses import dataclass, field
+from enum import IntEnum, StrEnum
+from typing import Any
+
+import numpy as np
+from pydantic import Field
+
+from fedsim.data.cohort import ALL
+from fedsim.models.samples import Arrays
+from fedsim.models.settings import Settings
+from fedsim.scenario.arm import AnyMemory, AnyModel
+from fedsim.storage import pack_arrays, unpack_arrays
+
+
+class Action(StrEnum):
+    """Flower message types. A request carries a `Task` and the global weights, if there are any yet."""
+
+    DESCRIBE = "query.describe"  # replies Attendance, and the moments of the new samples
+    CLUSTER = "query.cluster"  # replies `sums` and `counts` of groups of similar patients
+    TRAIN = "train.round"  # replies `weights/...`, and `members`: patients per prototype
+    FIT = "train.fit"  # replies `fitted`
+    CONSOLIDATE = "train.consolidate"  # replies Consolidation
+    VALIDATE = "evaluate.validation"  # replies `histogram`
+    SCORE = "evaluate.test"  # replies Scores, and `cells`: rows of site, period, bin, negatives, positives
+
+
+class Fault(IntEnum):
+    """A site reports only a code, since an exception's text can hold patient data. Flower uses codes below 100."""
+
+    UNEXPECTED = 100
+    OUT_OF_MEMORY = 101
+    STATE_LOST = 102
+    DIVERGED = 103
+
+
+FAULT_CAUSES = {
+    Fault.UNEXPECTED: "hit an unexpected error, which its own log describes",
+    Fault.OUT_OF_MEMORY: "ran out of memory. Lower the model's batch_size or --jobs",
+    Fault.STATE_LOST: "no longer has what it kept from the previous period. Restore it, or start a new run",
+    Fault.DIVERGED: "computed risks that are not numbers. Lower the model's learning_rate",
+}
+
+
+class SiteFault(Exception):
+    def __init__(self, fault: Fault) -> None:
+        super().__init__(FAULT_CAUSES[fault])
+        self.fault = fault
+
+
+class Task(Settings):
+    """Complete in itself: any process that holds the site's data and stored state can answer it."""
+
+    arm: str
+    seed: int
+    model: AnyModel
+    memory: AnyMemory | None  # None when all periods arrive at once, as a single stage
+    local_epochs: int = Field(ge=1)
+    min_cell: int = Field(ge=1)
+    periods: tuple[str, ...]
+    stage: int = Field(default=0, ge=0)
+    round: int = Field(default=0, ge=0)
+    untrained: bool = False
+
+    @property
+    def period(self) -> str:
+        return ALL if self.memory is None else self.periods[self.stage]
+
+
+class Attendance(Settings):
+    samples: int = Field(ge=0)  # that the site would train on; 0 if it sits the period out
+    new_samples: int = Field(ge=0)
+
+
+class Consolidation(Settings):
+    generator_updated: bool | None = None
+    earlier_nll: float | None = None
+    candidate_nll: float | None = None
+
+
+class Scores(Settings):
+    sites: tuple[str, ...]  # several only for the pooled site of a centralized arm
+
+
+@dataclass(frozen=True)
+class Packet:
+    """The content of a message or of a checkpoint."""
+
+    fields: dict[str, Any] = field(default_factory=dict)
+    arrays: Arrays = field(default_factory=dict)
+
+    def to_bytes(self) -> bytes:
+        return pack_arrays(self.arrays | {"": np.frombuffer(json.dumps(self.fields).encode(), np.uint8)})
+
+    @classmethod
+    def from_bytes(cls, content: bytes) -> "Packet":
+        arrays = unpack_arrays(content)
+        return cls(json.loads(arrays.pop("").tobytes()), arrays)

@@ -1,0 +1,83 @@
+"""Runs one job to its end in this process: the ServerApp, every site's ClientApp, and the predictions."""
+
+import logging
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet
+
+from fedsim.clients import app as clients
+from fedsim.compute import repeatable
+from fedsim.data.cohort import ALL, Cohort, open_cohort
+from fedsim.errors import FedsimError
+from fedsim.layout import folder_name
+from fedsim.protocol.flower import Context, RecordDict
+from fedsim.saved_model import open_model
+from fedsim.server import app as server
+from fedsim.server.job import Job
+from fedsim.simulation.grid import RUN_ID, SERVER_NODE, LocalGrid
+from fedsim.storage import write_file
+
+log = logging.getLogger(__name__)
+
+
+def simulate(job: Job, cohort_folder: Path, device: str) -> str | None:
+    """Returns why the job failed, or None."""
+    folder = job.folder
+    folder.work.mkdir(parents=True, exist_ok=True)
+    folder.errors.unlink(missing_ok=True)
+    nodes = {
+        node: {
+            "site": site,
+            "cohort": str(cohort_folder),
+            "state": str(folder.work / "sites" / folder_name(site)),
+            "device": device,
+        }
+        for site, node in job.nodes.items()
+    }
+    context = Context(RUN_ID, SERVER_NODE, {}, RecordDict(), {"job": job.model_dump_json()})
+    with _logging_to(folder.errors), repeatable(device):
+        try:
+            server.app(LocalGrid(clients.app, nodes), context)
+            _write_predictions(job, open_cohort(cohort_folder), device)
+        except Exception as error:
+            log.exception("Arm %s failed with seed %s", job.name, job.seed)
+            return str(error) if isinstance(error, FedsimError) else f"{type(error).__name__}: {error}"
+        finally:
+            clients.close_sites()
+    shutil.rmtree(folder.work)
+    return None
+
+
+@contextmanager
+def _logging_to(path: Path) -> Iterator[None]:
+    """Tracebacks go to the job's folder, not to the terminal."""
+    logger, handler = logging.getLogger("fedsim"), logging.FileHandler(path, encoding="utf-8", delay=True)
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        handler.close()
+
+
+def _write_predictions(job: Job, cohort: Cohort, device: str) -> None:
+    """From the saved models, which also shows that they open. A stay without a model has no risk."""
+    stays = cohort.stays[cohort.stays["split"] == "test"].drop(columns="split")
+    risks = np.full(len(stays), np.nan)
+    for site in job.nodes if job.arm.scope == "local" else [ALL]:
+        folder = job.folder.model(None if site == ALL else site)
+        covered = (stays["site"] == site).to_numpy() | (site == ALL)
+        if folder.is_dir() and covered.any():
+            _, model = open_model(folder)
+            risks[covered] = model.to(device).risks(cohort.samples.take(stays.index.to_numpy()[covered]))
+    table = pa.Table.from_pandas(stays.assign(risk=risks), preserve_index=False)
+    content = pa.BufferOutputStream()
+    pyarrow.parquet.write_table(
+        table.replace_schema_metadata({"provenance": job.provenance.model_dump_json()}), content
+    )
+    write_file(job.folder.predictions, content.getvalue().to_pybytes())

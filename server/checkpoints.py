@@ -1,0 +1,64 @@
+"""A federation's progress on disk. Any round can be repeated from its checkpoint, with the same result."""
+
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any, TypeVar
+
+from fedsim.models.samples import Arrays, under_prefix, with_prefix
+from fedsim.protocol.messages import Packet
+from fedsim.storage import write_file
+
+
+@dataclass
+class RoundState:
+    """Within a period, after `rounds` rounds."""
+
+    samples: dict[str, int]  # of the sites that take part
+    untrained: bool
+    current: Arrays
+    averaged: Arrays = field(default_factory=dict)
+    best: Arrays = field(default_factory=dict)
+    strategy: Arrays = field(default_factory=dict)
+    rounds: int = 0
+    validation_losses: list[float] = field(default_factory=list)
+
+
+@dataclass
+class StageResult:
+    """After a period."""
+
+    weights: Arrays  # empty while no site has had enough patients
+    scores: Arrays  # per site: rows of period, bin, negatives, positives
+    log: dict[str, Any]
+
+
+State = TypeVar("State", RoundState, StageResult)
+
+
+class Checkpoints:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def _path(self, kind: type[State], stage: int) -> Path:
+        return self._folder / f"{kind.__name__}-{stage}.safetensors"
+
+    def save(self, stage: int, state: State) -> None:
+        packet = Packet()
+        for part in fields(state):
+            if part.type == Arrays:
+                packet.arrays.update(with_prefix(part.name, getattr(state, part.name)))
+            else:
+                packet.fields[part.name] = getattr(state, part.name)
+        write_file(self._path(type(state), stage), packet.to_bytes())
+        if isinstance(state, StageResult):
+            self._path(RoundState, stage).unlink(missing_ok=True)
+
+    def load(self, kind: type[State], stage: int) -> State | None:
+        path = self._path(kind, stage)
+        if not path.exists():
+            return None
+        packet = Packet.from_bytes(path.read_bytes())
+        arrays = {
+            part.name: under_prefix(part.name, packet.arrays) for part in fields(kind) if part.type == Arrays
+        }
+        return kind(**packet.fields | arrays)

@@ -1,0 +1,57 @@
+"""One arm with one seed, as the ServerApp receives it."""
+
+from pathlib import Path
+from typing import Any
+
+from fedsim.data.cohort import Provenance
+from fedsim.layout import JobFolder
+from fedsim.models.schema import Schema
+from fedsim.models.settings import Settings
+from fedsim.protocol.messages import Task
+from fedsim.saved_model import ModelCard
+from fedsim.scenario.arm import Arm
+
+
+class Job(Settings):
+    name: str
+    arm: Arm
+    seed: int
+    min_cell: int
+    features: Schema
+    periods: tuple[str, ...]
+    provenance: Provenance
+    data: dict[str, Any]
+    nodes: dict[str, int]  # each site's Flower node; a centralized arm has the one site `all`
+    out: Path
+
+    @property
+    def folder(self) -> JobFolder:
+        return JobFolder.of(self.out, self.name, self.seed)
+
+    @property
+    def federations(self) -> list[list[str]]:
+        sites = sorted(self.nodes)
+        return [[site] for site in sites] if self.arm.scope == "local" else [sites]
+
+    @property
+    def stages(self) -> tuple[str, ...]:
+        """The period that each stage of training reaches."""
+        return self.periods if self.arm.arrival == "incremental" else self.periods[-1:]
+
+    def task(self, stage: int) -> Task:
+        arm = self.arm
+        return Task(
+            arm=self.name,
+            seed=self.seed,
+            model=arm.model,
+            memory=arm.memory,
+            local_epochs=arm.training.local_epochs,
+            min_cell=self.min_cell,
+            periods=self.periods,
+            stage=stage,
+        )
+
+    def model_card(self) -> ModelCard:
+        return ModelCard(
+            model=self.arm.model, features=self.features, provenance=self.provenance, data=self.data
+        )

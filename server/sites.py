@@ -1,0 +1,45 @@
+"""Asking hospitals by name, over any Flower Grid."""
+
+from collections.abc import Iterable, Mapping
+
+from fedsim.models.samples import Arrays
+from fedsim.protocol.flower import Grid, Message, packed_content, to_content
+from fedsim.protocol.messages import FAULT_CAUSES, Action, Fault, Packet, Task
+from fedsim.server.replies import BadReply, Reply
+
+
+class Sites:
+    def __init__(self, grid: Grid, nodes: Mapping[str, int]) -> None:
+        self._grid, self._nodes = grid, nodes
+        self.bytes_to_sites = self.bytes_from_sites = 0
+
+    def ask(
+        self, names: Iterable[str], action: Action, task: Task, weights: Arrays | None = None
+    ) -> list[Reply]:
+        """The replies in order of site name, whichever came first."""
+        names = sorted(names)
+        content = to_content(Packet(task.model_dump(mode="json"), weights or {}))
+        requests = [Message(content, self._nodes[name], action.value) for name in names]
+        answers = {answer.metadata.src_node_id: answer for answer in self._grid.send_and_receive(requests)}
+        self.bytes_to_sites += len(names) * len(packed_content(content))
+        occasion = f"{action.name.lower()}, period {task.period}, round {task.round + 1}"
+        return [self._open(name, occasion, answers.get(self._nodes[name])) for name in names]
+
+    def _open(self, site: str, occasion: str, answer: Message | None) -> Reply:
+        if answer is None:
+            raise BadReply(f"site {site} did not answer ({occasion}).")
+        if answer.has_error():
+            code = answer.error.code
+            cause = (
+                FAULT_CAUSES[Fault(code)]
+                if code in FAULT_CAUSES
+                else f"failed with Flower's error code {code}"
+            )
+            raise BadReply(f"site {site} ({occasion}) {cause}.")
+        try:
+            packed = packed_content(answer.content)
+            packet = Packet.from_bytes(packed)
+        except Exception:  # Flower, safetensors and json each have their own errors for this
+            raise BadReply(f"site {site} sent an unreadable reply ({occasion}).") from None
+        self.bytes_from_sites += len(packed)
+        return Reply(site, occasion, packet)
