@@ -17,7 +17,7 @@ lint: $(INSTALLED)
 	rm -rf build
 	$(BIN)/python -m pip install --quiet --no-deps --target build/lint .
 	cd build/lint && $(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache -p fedsim
-	cd build/lint && $(BIN)/lint-imports --config ../../pyproject.toml --no-cache
+	cd build/lint && $(BIN)/lint-imports ../../pyproject.toml --no-cache
 
 install: $(INSTALLED)
 

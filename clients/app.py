@@ -1,4 +1,4 @@
-"""The Flower ClientApp. A node's config names its `site`, its `cohort` and `state` folders, and its `device`."""
+"""The Flower ClientApp. A node's config holds the arguments of `_open_site`."""
 
 import functools
 import logging

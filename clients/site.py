@@ -1,6 +1,5 @@
 """One hospital's answers to the coordinator. Everything that leaves a site is built here."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import cast
 
@@ -9,37 +8,40 @@ import torch
 
 from fedsim.clients.clustering import group_sums, member_counts
 from fedsim.clients.memories.base import Lesson, Memory, Rehearsal
+from fedsim.clients.scoring import Scorer
 from fedsim.clients.shard import Arrival, Shard
 from fedsim.clients.store import Store
 from fedsim.clients.training import Trainer
 from fedsim.clients.workbench import Workbench
 from fedsim.data.cohort import Cohort
-from fedsim.metrics import MIN_VALIDATION_EVENTS, Histogram
+from fedsim.metrics import MIN_VALIDATION_EVENTS
 from fedsim.models.base import FittedModel, NeuralModel, PrototypeModel, in_batches
 from fedsim.models.randomness import seeded
 from fedsim.models.samples import Array, Arrays, under_prefix, with_prefix
 from fedsim.models.settings import NeuralSettings
-from fedsim.protocol.messages import Action, Attendance, Consolidation, Packet, Scores, Task
+from fedsim.protocol.messages import Action, Attendance, Consolidation, Handler, Packet, Task
 from fedsim.seeding import derive_seed
 
 _NO_MEMORY = Memory(name="none")
 
 
 class Site:
-    def __init__(self, name: str, cohort: Cohort, state_folder: Path, device: str) -> None:
+    def __init__(
+        self, name: str, cohort: Cohort, state_folder: Path, device: str, deployed: bool = False
+    ) -> None:
         self.name, self._device = name, torch.device(device)
         self._shard, self._store = Shard(cohort, name), Store(state_folder)
         self._bench = Workbench(self._shard, self._device)
+        self._scorer = Scorer(self._shard, self._bench, deployed)
 
     def answer(self, action: Action, task: Task, weights: Arrays) -> Packet:
-        handlers: dict[Action, Callable[[Task, Arrays], Packet]] = {
+        handlers: dict[Action, Handler] = {
             Action.DESCRIBE: self._describe,
             Action.CLUSTER: self._cluster,
             Action.TRAIN: self._train,
             Action.FIT: self._fit,
             Action.CONSOLIDATE: self._consolidate,
-            Action.VALIDATE: self._validate,
-            Action.SCORE: self._score,
+            **self._scorer.handlers(),
         }
         return handlers[action](task, weights)
 
@@ -118,30 +120,6 @@ class Site:
                 kept, report = _memory(task).consolidate(lesson, kept, task.min_cell)
         self._store.keep(task, with_prefix("memory", kept) | with_prefix("model", weights))
         return Packet(report.model_dump())
-
-    def _log_odds(self, split: str, task: Task, weights: Arrays) -> Array:
-        lesson = self._bench.lesson(split, task.model, weights, self._shard.split(split))
-        return lesson.model.log_odds(lesson.batch)
-
-    def _validate(self, task: Task, weights: Arrays) -> Packet:
-        rows, histogram = self._shard.split("validation"), Histogram.pooled([])
-        if self._shard.count_patients(rows) >= task.min_cell:
-            histogram = Histogram.of(self._log_odds("validation", task, weights), self._shard.labels[rows])
-        return Packet(arrays={"histogram": histogram.table()})
-
-    def _score(self, task: Task, weights: Arrays) -> Packet:
-        shard, rows = self._shard, self._shard.split("test")
-        log_odds = self._log_odds("test", task, weights) if weights and len(rows) else None
-        sites, site_of_row = np.unique(shard.sites[rows], return_inverse=True)
-        period_of_row = np.array([task.periods.index(period) for period in shard.periods[rows]], np.int64)
-        cells = [np.zeros((0, 5), np.int64)]
-        for site, period in sorted(set(zip(site_of_row.tolist(), period_of_row.tolist(), strict=True))):
-            inside = (site_of_row == site) & (period_of_row == period)
-            table = Histogram.of(
-                None if log_odds is None else log_odds[inside], shard.labels[rows[inside]]
-            ).table()
-            cells.append(np.column_stack([np.tile([site, period], (len(table), 1)), table]))
-        return Packet(Scores(sites=tuple(sites.tolist())).model_dump(), {"cells": np.concatenate(cells)})
 
 
 def _memory(task: Task) -> Memory:

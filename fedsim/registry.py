@@ -4,6 +4,7 @@ import pkgutil
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from fedsim.models.catalog import MODEL_SETTINGS
 from fedsim.models.settings import Settings, find_spelling, not_one_of
 
 
@@ -32,14 +33,7 @@ SOURCES = Registry(
     },
 )
 
-MODELS = Registry(
-    "model",
-    {
-        "lightgbm": "fedsim.models.boosting:BoostingSettings",
-        "logistic": "fedsim.models.logistic:LogisticSettings",
-        "prism": "fedsim.models.prism.settings:PrismSettings",
-    },
-)
+MODELS = Registry("model", MODEL_SETTINGS)
 
 MEMORIES = Registry(
     "memory",

@@ -18,4 +18,4 @@ def uniform_by_key(keys: Iterable[str], *purpose: int | str) -> NDArray[np.float
     """A draw from [0, 1) for each key, whatever other keys there are."""
     salt = derive_seed(*purpose).to_bytes(8, "big")
     digests = b"".join(hashlib.blake2b(key.encode(), digest_size=8, salt=salt).digest() for key in keys)
-    return (np.frombuffer(digests, ">u8") >> 11).astype(np.float64) / 2**53
+    return np.asarray((np.frombuffer(digests, ">u8") >> 11) / 2**53, np.float64)

@@ -17,7 +17,7 @@ class AdamW:
         betas: tuple[float, float] = (0.9, 0.999),
         max_norm: float | None = None,
     ) -> None:
-        self.groups = [{"weight_decay": weight_decay} | group for group in groups]
+        self.groups: list[dict[str, Any]] = [{"weight_decay": weight_decay} | group for group in groups]
         self.betas, self.max_norm = betas, max_norm
         self.parameters: list[Tensor] = [parameter for group in groups for parameter in group["params"]]
         self.state = {
@@ -34,7 +34,6 @@ class AdamW:
         gradients = {
             parameter: gradient.contiguous() for parameter, gradient in found if gradient is not None
         }
-        excess = None
         if self.max_norm is not None:
             norm = torch.cat([gradient.view(-1) for gradient in gradients.values()]).norm()
             excess = (norm / self.max_norm).clamp(min=1)

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from fedsim.models.batch import Batch
+from fedsim.models.calibration import Calibration
 from fedsim.models.inputs import Inputs
 from fedsim.models.prototypes import Prototypes
 from fedsim.models.samples import Array, Arrays, Samples
@@ -28,15 +29,16 @@ class Model(nn.Module, ABC):
     def __init__(self, inputs: Inputs) -> None:
         super().__init__()
         self.inputs = inputs
+        self.calibration = Calibration()
 
     @abstractmethod
     def forward(self, batch: Batch) -> Tensor:
-        """Each sample's log odds."""
+        """Each sample's log odds, before calibration."""
 
     def log_odds(self, batch: Batch) -> Array:
         """Scores samples. The result for one does not depend on the others, and the model does not change."""
         self.eval()
-        return in_batches(self, batch).double().cpu().numpy() if len(batch) else np.zeros(0)
+        return self.calibration.forward(in_batches(self, batch)).cpu().numpy() if len(batch) else np.zeros(0)
 
     def risks(self, samples: Samples) -> Array:
         log_odds = self.log_odds(self.inputs.encode(self.inputs.measure(samples)))
@@ -51,7 +53,7 @@ class Model(nn.Module, ABC):
         return {
             name: array
             for name, array in self.weights().items()
-            if not name.startswith("inputs.") and array.dtype.kind in "fu"
+            if not name.startswith(("inputs.", "calibration.")) and array.dtype.kind in "fu"
         }
 
     def load_weights(self, weights: Arrays) -> None:

@@ -79,5 +79,5 @@ class GroupedGRU(nn.Module):
         """From [step, group, input, sample] to [step, group, size, sample]."""
         weight = torch.cat([self.input_weight, self.input_bias], dim=2)
         driven = weight @ torch.cat([inputs, torch.ones_like(inputs[:, :, :1])], dim=2)
-        states: Tensor = _Recurrence.apply(driven, self.state_weight, self.state_bias)
+        states: Tensor = _Recurrence.apply(driven, self.state_weight, self.state_bias)  # type: ignore[no-untyped-call]
         return states

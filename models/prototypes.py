@@ -38,7 +38,7 @@ class Prototypes(nn.Module):
         nn.init.zeros_(self.update.bias)
         self.register_buffer("active", torch.tensor(0))
         self.count = 0  # `active` as a Python number, which a GPU need not be asked for
-        self.register_load_state_dict_post_hook(_note_count)
+        self.register_load_state_dict_post_hook(_note_count)  # type: ignore[no-untyped-call]
 
     def place(self, centres: Array) -> None:
         self.count = len(centres)

@@ -28,7 +28,7 @@ def moments(values: Array, patients: Array, min_cell: int) -> Array:
 
 
 class Scaler(nn.Module):
-    """A column's scaling is set when it is first seen, and then stays. Until then it counts as not measured."""
+    """A column's scaling is set when it is first seen, then stays. Until then it is not measured."""
 
     centre: Tensor
     spread: Tensor  # 0 until the column is seen

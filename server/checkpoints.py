@@ -61,4 +61,5 @@ class Checkpoints:
         arrays = {
             part.name: under_prefix(part.name, packet.arrays) for part in fields(kind) if part.type == Arrays
         }
-        return kind(**packet.fields | arrays)
+        packet.fields.update(arrays)
+        return kind(**packet.fields)

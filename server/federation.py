@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from fedsim.data.cohort import ALL
 from fedsim.models.base import FittedModel, Model, PrototypeModel
 from fedsim.models.randomness import seeded
 from fedsim.models.samples import Arrays
-from fedsim.protocol.messages import Action, Attendance, Consolidation, Scores, Task
+from fedsim.protocol.messages import Action, Attendance, Consolidation, Task
 from fedsim.seeding import derive_seed
 from fedsim.server.checkpoints import Checkpoints, RoundState, StageResult
 from fedsim.server.job import Job
 from fedsim.server.prototypes import first_prototypes
 from fedsim.server.replies import Form, forms_of
 from fedsim.server.rounds import Rounds, kept_round
+from fedsim.server.scoring import assess
 from fedsim.server.sites import Sites
 
 
@@ -37,7 +37,6 @@ class Federation:
 
     def _stage(self, task: Task, weights: Arrays, report: Callable[[float], None]) -> StageResult:
         started, sites = time.perf_counter(), self._sites
-        sites.bytes_to_sites = sites.bytes_from_sites = 0
         log: dict[str, Any] = {"sites": list(self._members), "period": task.period}
         if not weights or task.memory is None or task.memory.learns_after_first_period:
             weights = self._learn(task, weights, log, report)
@@ -47,8 +46,8 @@ class Federation:
                 reply.site: reply.fields(Consolidation).model_dump(exclude_none=True) for reply in replies
             }
             log["gate"] = {site: report for site, report in reports.items() if report}
-        scores = self._score(task, weights)
-        log |= {"bytes_to_sites": sites.bytes_to_sites, "bytes_from_sites": sites.bytes_from_sites}
+        weights, scores = assess(sites, self._members, task, weights)
+        log |= sites.take_log()
         return StageResult(weights, scores, log | {"seconds": round(time.perf_counter() - started, 3)})
 
     def _learn(
@@ -113,17 +112,3 @@ class Federation:
                 raise reply.refuse("groups of patients that do not add up")
             groups.append(arrays)
         model.prototypes.place(first_prototypes(groups, capacity, derive_seed(task.seed, "first prototypes")))
-
-    def _score(self, task: Task, weights: Arrays) -> Arrays:
-        scores = {}
-        for reply in self._sites.ask(self._members, Action.SCORE, task, weights):
-            names, cells = (
-                reply.fields(Scores).sites,
-                reply.arrays({"cells": Form(np.int64, (None, 5))})["cells"],
-            )
-            if reply.site != ALL and set(names) - {reply.site}:
-                raise reply.refuse("scores in another site's name")
-            if (cells[:, [0, 1, 3, 4]] < 0).any() or (cells[:, :2] >= [len(names), len(task.periods)]).any():
-                raise reply.refuse("impossible scores")
-            scores |= {name: cells[cells[:, 0] == index, 1:] for index, name in enumerate(names)}
-        return scores

@@ -1,4 +1,4 @@
-"""Starting and merging the prototypes. Every site starts a round from the same ones, so index k means the same."""
+"""Starting and merging prototypes. All sites start a round from the same ones, so their indices agree."""
 
 from collections.abc import Sequence
 

@@ -5,13 +5,14 @@ from typing import cast
 
 import numpy as np
 
-from fedsim.metrics import MIN_VALIDATION_EVENTS, Histogram, log_loss
+from fedsim.metrics import MIN_VALIDATION_EVENTS, log_loss
 from fedsim.models.samples import Arrays, under_prefix, with_prefix
 from fedsim.protocol.messages import Action, Task
 from fedsim.scenario.arm import Arm
 from fedsim.server.checkpoints import RoundState
 from fedsim.server.prototypes import PROTOTYPE_ARRAYS, merge_prototypes
 from fedsim.server.replies import Form, forms_of
+from fedsim.server.scoring import validation_histogram
 from fedsim.server.sites import Sites
 from fedsim.server.strategies.base import Strategy, Update, weighted_mean
 
@@ -76,9 +77,7 @@ class Rounds:
         }
 
     def _validate(self, state: RoundState, task: Task) -> None:
-        replies = self._sites.ask(self._members, Action.VALIDATE, task, state.averaged)
-        tables = [reply.arrays({"histogram": Form(np.int64, (None, 3))})["histogram"] for reply in replies]
-        histogram = Histogram.from_table(np.concatenate(tables))
+        histogram = validation_histogram(self._sites, self._members, task, state.averaged)
         if histogram.events >= MIN_VALIDATION_EVENTS:
             state.validation_losses.append(log_loss(histogram))
             if kept_round(state) == state.rounds:

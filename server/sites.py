@@ -1,6 +1,7 @@
 """Asking hospitals by name, over any Flower Grid."""
 
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 from fedsim.models.samples import Arrays
 from fedsim.protocol.flower import Grid, Message, packed_content, to_content
@@ -24,6 +25,12 @@ class Sites:
         self.bytes_to_sites += len(names) * len(packed_content(content))
         occasion = f"{action.name.lower()}, period {task.period}, round {task.round + 1}"
         return [self._open(name, occasion, answers.get(self._nodes[name])) for name in names]
+
+    def take_log(self) -> dict[str, Any]:
+        """The traffic since the last call."""
+        log = {"bytes_to_sites": self.bytes_to_sites, "bytes_from_sites": self.bytes_from_sites}
+        self.bytes_to_sites = self.bytes_from_sites = 0
+        return log
 
     def _open(self, site: str, occasion: str, answer: Message | None) -> Reply:
         if answer is None:

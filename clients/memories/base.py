@@ -32,9 +32,9 @@ class Memory(MemorySettings):
         return arrival.new
 
     def rehearsal(self, lesson: Lesson, kept: Arrays) -> Rehearsal | None:
-        """Called once a period with the model as it was at the end of the last one, if `keeps_state` is set."""
+        """Called with the model as the last period left it, if `keeps_state` is set."""
         return None
 
     def consolidate(self, lesson: Lesson, kept: Arrays, min_cell: int) -> tuple[Arrays, Consolidation]:
-        """Called with the aggregated model after a period's last round. Returns what to keep from now on."""
+        """Called with the aggregated model after a period's last round. Returns what to keep."""
         return kept, Consolidation()

@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+from fedsim.cli import deployment, report
 from fedsim.cli.data import data
 from fedsim.cli.run import run
 from fedsim.errors import FedsimError
@@ -30,7 +31,11 @@ class _Commands(click.Group):
             raise click.exceptions.Exit(INTERRUPTED) from None
 
 
-@click.group(cls=_Commands, commands=[data, run], context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    cls=_Commands,
+    commands=[data, run, *deployment.COMMANDS, *report.COMMANDS],
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
 @click.version_option(package_name="fedsim")
 def main() -> None:
     """Train clinical risk models across hospitals and years, and compare with pooling or going alone."""

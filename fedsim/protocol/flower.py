@@ -1,4 +1,4 @@
-"""fedsim's one door to Flower: it turns telemetry off before the import, and holds every private name used."""
+"""The one door to Flower: it turns telemetry off before the import, and holds every private name."""
 
 from fedsim.offline import silence_flower
 

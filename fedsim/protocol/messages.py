@@ -1,6 +1,7 @@
 """The requests a site answers. The reply classes list all that leaves a site beside arrays."""
 
 import json
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import IntEnum, StrEnum
 from typing import Any
@@ -28,7 +29,7 @@ class Action(StrEnum):
 
 
 class Fault(IntEnum):
-    """A site reports only a code, since an exception's text can hold patient data. Flower uses codes below 100."""
+    """A site reports only a code: an exception's text can hold patient data. Flower's are below 100."""
 
     UNEXPECTED = 100
     OUT_OF_MEMORY = 101
@@ -63,6 +64,7 @@ class Task(Settings):
     stage: int = Field(default=0, ge=0)
     round: int = Field(default=0, ge=0)
     untrained: bool = False
+    proximal: float = Field(default=0.0, ge=0)  # FedProx's pull towards the global weights
 
     @property
     def period(self) -> str:
@@ -98,3 +100,6 @@ class Packet:
     def from_bytes(cls, content: bytes) -> "Packet":
         arrays = unpack_arrays(content)
         return cls(json.loads(arrays.pop("").tobytes()), arrays)
+
+
+Handler = Callable[[Task, Arrays], Packet]

@@ -90,7 +90,7 @@ def _refuse_other_content(folder: Path, record: Record) -> None:
         stored, wanted = _identity(read_record(folder)), _identity(record)
         if differing := [part for part in wanted if stored[part] != wanted[part]]:
             raise FedsimError(
-                f"{folder} holds a different run (it differs in: {', '.join(differing)}). Choose another --out."
+                f"{folder} holds a run with other {', '.join(differing)}. Choose another --out."
             )
     elif any(path.name != _LOCK_FILE and path.suffix != PARTIAL_SUFFIX for path in folder.iterdir()):
         raise FedsimError(

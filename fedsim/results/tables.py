@@ -69,7 +69,7 @@ def write_tables(folder: Path, record: Record, arms: Sequence[str]) -> Results:
 
 def write_csv(path: Path, table: pd.DataFrame) -> None:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-    texts = table.select_dtypes("str")
+    texts: pd.DataFrame = table.select_dtypes("str")
     safe = {name: texts[name].str.replace(r"^([=+\-@\t\r])", r"'\1", regex=True) for name in texts}
     write_file(path, table.assign(**safe).to_csv(index=False, lineterminator="\n").encode())
 

@@ -1,4 +1,4 @@
-"""A scenario as it is written. Checking it imports no model and no reader, so typing errors answer at once."""
+"""A scenario as it is written. Checking it imports no model and no reader, so it is quick."""
 
 import re
 from typing import Annotated, Any

@@ -58,7 +58,8 @@ def run_on_ray(
     task: Any = ray.remote(_simulate_here if embedded else _simulate_elsewhere)
     task = task.options(num_cpus=1, num_gpus=gpu_share, max_retries=2)
     cohort = cohort_folder if embedded else ray.put(_read_files(cohort_folder))
-    waiting, running = list(jobs), {}
+    waiting = list(jobs)
+    running: dict[Any, Job] = {}
     while waiting or running:
         while waiting and len(running) < at_a_time:
             job = waiting.pop(0)

@@ -1,4 +1,4 @@
-"""The likelihood gate (eq. 10): does a generator trained on the new period alone fit it better than the old one?"""
+"""The likelihood gate (eq. 10): does a generator of the new period alone fit it better than the old?"""
 
 import math
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ class Comparison:
 
 
 def negative_log_likelihood(generator: Generator, features: Tensor, labels: Tensor) -> float:
-    """A GAN has no likelihood, so this uses Gaussians fitted to its samples: a mean per class, one covariance."""
+    """A GAN has no likelihood, so this fits Gaussians to its samples: two means, one covariance."""
     drawn_labels = torch.arange(2.0, device=labels.device).repeat(_DRAWS_PER_CLASS)
     drawn = generator.sample(drawn_labels)
     means = class_means(drawn, drawn_labels)

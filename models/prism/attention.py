@@ -25,7 +25,7 @@ class CalibratedAttention(nn.Module):
         """Eq. 9: alpha as [sample, step, key feature, query feature]."""
         query = torch.einsum("foi,bfi->bof", self.query, last_h) / math.sqrt(h.shape[2])
         keys = (self.key @ h).permute(3, 0, 1, 2)
-        return (keys.flatten(1, 2) @ query).unflatten(1, keys.shape[1:3]).softmax(2)
+        return (keys.flatten(1, 2) @ query).view(*keys.shape[:3], -1).softmax(2)
 
     def confidence(self, attention: Tensor, gaps: Tensor, presence: Tensor) -> Tensor:
         """Eq. 10-11: C as [sample, step, feature], from the attention that each feature gets (eq. 12)."""

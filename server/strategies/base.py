@@ -28,7 +28,7 @@ class Strategy(StrategySettings):
         """
 
 
-def weighted_mean(arrays: Sequence[Array], weights: Sequence[float] | Sequence[Array]) -> Array:
+def weighted_mean(arrays: Sequence[Array], weights: Sequence[float | Array]) -> Array:
     """Summed in double precision, so that the mean of a single array is that array."""
     total = sum(array.astype(np.float64) * weight for array, weight in zip(arrays, weights, strict=True))
     return np.asarray(total / sum(weights), arrays[0].dtype)

@@ -1,0 +1,5 @@
+"""The report commands."""
+
+import click
+
+COMMANDS: list[click.Command] = []

@@ -1,0 +1,1 @@
+"""Running a study across machines, on Flower's SuperLink."""

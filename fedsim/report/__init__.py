@@ -1,0 +1,1 @@
+"""report.html: the verdict, and the figures behind it."""
