@@ -1,11 +1,38 @@
 """Everything that a scenario can name. Each entry is a settings class, imported only when it is used."""
 
 import pkgutil
-from collections.abc import Mapping
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
+from pathlib import Path
 
 from fedsim.models.catalog import MODEL_SETTINGS
-from fedsim.models.settings import Settings, find_spelling, not_one_of
+from fedsim.models.settings import ModelSettings, Settings, find_spelling, not_one_of
+
+_IMPORT_PATHS_ALLOWED = ContextVar("import paths allowed", default=False)
+
+
+@contextmanager
+def allowing_import_paths(*folders: Path) -> Iterator[None]:
+    """Lets a model be named as `module:Class`, with the module installed or in one of `folders`.
+
+    Importing runs code, so this is for the user's own scenarios and models, never for a message.
+    """
+    added = [str(folder) for folder in folders if str(folder) not in sys.path]
+    sys.path.extend(added)  # last, so that a user's file shadows no library
+    token = _IMPORT_PATHS_ALLOWED.set(True)
+    try:
+        yield
+    finally:
+        _IMPORT_PATHS_ALLOWED.reset(token)
+        for folder in added:
+            sys.path.remove(folder)
+
+
+def is_import_path(name: object) -> bool:
+    return isinstance(name, str) and ":" in name
 
 
 @dataclass(frozen=True)
@@ -25,6 +52,32 @@ class Registry:
         return settings
 
 
+class ModelRegistry(Registry):
+    def spell(self, name: object) -> str:
+        if not is_import_path(name):
+            return super().spell(name)
+        if not _IMPORT_PATHS_ALLOWED.get():
+            raise ValueError(
+                f"a model by import path ({name}) runs only in simulation. Use a built-in model."
+            )
+        return str(name)
+
+    def load(self, name: str) -> type[Settings]:
+        if not is_import_path(name):
+            return super().load(name)
+        path = self.spell(name)
+        try:
+            settings = pkgutil.resolve_name(path)
+        except Exception as error:  # the user's module may raise anything
+            raise ValueError(
+                f"{name} cannot be imported ({type(error).__name__}: {error}). "
+                "Put its module beside the scenario or in the working folder, or install it."
+            ) from None
+        if not (isinstance(settings, type) and issubclass(settings, ModelSettings)):
+            raise ValueError(f"{name} is not a settings class. Name a subclass of NeuralSettings.")
+        return settings
+
+
 SOURCES = Registry(
     "source",
     {
@@ -33,7 +86,7 @@ SOURCES = Registry(
     },
 )
 
-MODELS = Registry("model", MODEL_SETTINGS)
+MODELS = ModelRegistry("model", MODEL_SETTINGS)
 
 MEMORIES = Registry(
     "memory",

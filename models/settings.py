@@ -76,6 +76,8 @@ class ModelSettings(Settings):
     name: str
     # Weights that can be averaged and trained further, as federation, fine-tuning and replay need.
     averageable: ClassVar[bool] = False
+    # The trained model contains training records, so it may not leave a hospital.
+    holds_records: ClassVar[bool] = False
 
     @abstractmethod
     def build(self, schema: "Schema") -> "Model":

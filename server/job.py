@@ -3,13 +3,16 @@
 from pathlib import Path
 from typing import Any
 
-from fedsim.data.cohort import Provenance
+from fedsim.data.cohort import ALL, Description, Provenance
 from fedsim.layout import JobFolder
 from fedsim.models.schema import Schema
 from fedsim.models.settings import Settings
 from fedsim.protocol.messages import Task
 from fedsim.saved_model import ModelCard
-from fedsim.scenario.arm import Arm
+from fedsim.scenario.arm import Arm, Deployment
+from fedsim.scenario.load import Scenario
+
+_FIRST_NODE = 2  # Flower keeps 1 for the server
 
 
 class Job(Settings):
@@ -17,6 +20,7 @@ class Job(Settings):
     arm: Arm
     seed: int
     min_cell: int
+    deployment: Deployment
     features: Schema
     periods: tuple[str, ...]
     provenance: Provenance
@@ -55,3 +59,29 @@ class Job(Settings):
         return ModelCard(
             model=self.arm.model, features=self.features, provenance=self.provenance, data=self.data
         )
+
+
+def plan_jobs(scenario: Scenario, cohort: Description, out: Path) -> list[Job]:
+    paths = {key for key, value in scenario.data if isinstance(value, Path)}
+    return [
+        Job(
+            name=name,
+            arm=arm,
+            seed=seed,
+            deployment=scenario.deployment,
+            min_cell=scenario.min_cell,
+            features=cohort.features,
+            periods=cohort.periods,
+            provenance=cohort.provenance,
+            data=scenario.data.model_dump(mode="json", exclude=paths | {"path"}),
+            nodes={
+                site: node
+                for node, site in enumerate(
+                    [ALL] if arm.scope == "centralized" else cohort.sites, _FIRST_NODE
+                )
+            },
+            out=out,
+        )
+        for name, arm in scenario.arms.items()
+        for seed in scenario.seeds
+    ]

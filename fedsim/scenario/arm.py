@@ -22,6 +22,13 @@ class Training(Settings):
     averaging: float = Field(default=0.7, ge=0, lt=1)
 
 
+class Deployment(Settings):
+    """How long a real coordinator waits for its sites. A simulation's always answer."""
+
+    wait_minutes: float = Field(default=60, gt=0)
+    quorum: int | None = Field(default=None, ge=1)  # by default, every site
+
+
 class MemorySettings(Settings):
     """What the coordinator knows of a memory. The rest is at the sites, in `fedsim.clients.memories`."""
 
@@ -57,6 +64,8 @@ class Arm(Settings):
     memory: AnyMemory | None
     strategy: AnyStrategy
     training: Training
+    # A digest of a user's own model file, so that a run is not resumed after that file has changed.
+    model_code: str | None = None
 
     @model_validator(mode="after")
     def _choices_fit(self) -> Self:

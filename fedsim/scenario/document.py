@@ -32,6 +32,20 @@ def parse_assignment(text: str) -> tuple[str, Any]:
         raise FedsimError(f"--set {text}: the value is not valid YAML. Write a list as [0, 1].") from None
 
 
+def with_value(section: Mapping[str, Any], dotted: str, value: Any) -> dict[str, Any]:
+    """A copy with one key set. Nothing is changed in place, since YAML aliases share their mappings."""
+    name, _, rest = dotted.partition(".")
+    key = next((key for key in section if plain_spelling(key) == plain_spelling(name)), name)
+    if rest:
+        below = section.get(key)
+        if isinstance(below, str):  # the short form of a choice, as in `model: prism`
+            below = {"name": below}
+        if below is not None and not isinstance(below, dict):
+            raise ValueError(f"'{name}' has no keys of its own. Set '{name}' whole.")
+        value = with_value(below or {}, rest, value)
+    return {**section, key: value}
+
+
 class Document:
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -82,24 +96,11 @@ class Document:
 
     def assign(self, overrides: Mapping[str, Any]) -> None:
         for dotted, value in overrides.items():
-            *parents, last = dotted.split(".")
-            section = self.content
-            for part in parents:
-                key = self._existing(section, part)
-                below = section.get(key)
-                if isinstance(below, str):  # the short form of a choice, as in `model: prism`
-                    below = {"name": below}
-                if below is not None and not isinstance(below, dict):
-                    raise FedsimError(f"--set {dotted}: '{part}' has no keys of its own. Set '{part}' whole.")
-                # A copy, since YAML aliases share one mapping between keys.
-                section[key] = dict(below or {})
-                section = section[key]
-            section[self._existing(section, last)] = value
+            try:
+                self.content = with_value(self.content, dotted, value)
+            except ValueError as error:
+                raise FedsimError(f"--set {dotted}: {error}") from None
             self._assigned[_key_path(dotted.split("."))] = dotted
-
-    @staticmethod
-    def _existing(section: Mapping[str, Any], name: str) -> str:
-        return next((key for key in section if plain_spelling(key) == plain_spelling(name)), name)
 
     def was_assigned(self, *keys: str) -> bool:
         return any(keys[: len(path)] == path for path in self._assigned)
@@ -117,8 +118,11 @@ class Document:
         return f"{self.path}, line {self._lines.get(path, 1)}"
 
     @contextmanager
-    def checking(self, *section: object) -> Iterator[None]:
-        """Turns a validation error within a section into one line that names its place."""
+    def checking(self, *section: object, written_at: tuple[str, ...] = ()) -> Iterator[None]:
+        """Turns a validation error within a section into one line that names its place.
+
+        `written_at` is the place to name for values that come from elsewhere, such as a sweep.
+        """
         try:
             yield
         except ValidationError as failure:
@@ -136,6 +140,10 @@ class Document:
                 message = f"this takes 'key: value' lines below it, not {error['input']!r:.60}."
             elif error["type"] != "value_error":
                 message = f"{message[0].lower()}{message[1:]} (got {error['input']!r:.60})."
-            raise FedsimError(f"{self.place(*keys)}: {'.'.join(map(str, keys))}: {message}") from None
+            raise FedsimError(
+                f"{self.place(*written_at or keys)}: {'.'.join(map(str, keys))}: {message}"
+            ) from None
         except ValueError as error:
-            raise FedsimError(f"{self.place(*section)}: {'.'.join(map(str, section))}: {error}") from None
+            raise FedsimError(
+                f"{self.place(*written_at or section)}: {'.'.join(map(str, section))}: {error}"
+            ) from None

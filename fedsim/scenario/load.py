@@ -4,26 +4,19 @@ import os
 from collections.abc import Mapping, Sequence
 from importlib import resources
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 from pydantic import SerializeAsAny
 
 from fedsim.data.source import Source
 from fedsim.errors import FedsimError
 from fedsim.models.settings import Settings, not_one_of
-from fedsim.registry import MEMORIES, MODELS, SOURCES, STRATEGIES, Registry
-from fedsim.scenario.arm import Arm, Training
+from fedsim.scenario.arm import Arm, Deployment
 from fedsim.scenario.document import Document
-from fedsim.scenario.outline import ArmOutline, Options, Outline
+from fedsim.scenario.outline import Options, Outline
+from fedsim.scenario.resolver import Resolver
 
 PathLike = str | os.PathLike[str]
-
-# For each choice of an arm: its registry, and the section that holds options shared between arms.
-_CHOICES: dict[str, tuple[Registry, str]] = {
-    "model": (MODELS, "models"),
-    "memory": (MEMORIES, "memories"),
-    "strategy": (STRATEGIES, "strategies"),
-}
 
 
 class Scenario(Settings):
@@ -32,7 +25,10 @@ class Scenario(Settings):
     seeds: tuple[int, ...]
     min_cell: int
     data: SerializeAsAny[Source]
-    arms: dict[str, Arm]
+    deployment: Deployment
+    arms: dict[str, Arm]  # a swept arm appears as its variants
+    sweeps: dict[str, dict[str, dict[str, Any]]]  # by arm and variant, the swept keys' values
+    arm_data: dict[str, SerializeAsAny[Source]]  # for the variants that sweep a data key
 
 
 def bundled_scenarios() -> dict[str, Path]:
@@ -68,66 +64,32 @@ def load_scenario(
     for arm in arms:
         if arm not in outline.arms:
             raise FedsimError(f"--arm {arm}: {not_one_of('arm', arm, outline.arms)}")
-    if len({arm.lower() for arm in outline.arms}) < len(outline.arms):
-        raise FedsimError(f"{document.place('arms')}: two arms differ only in letter case. Rename one.")
-    source = _source(document, outline.data)
-    shared = _shared_options(document, outline)
-    resolved = {
-        name: _arm(document, name, arm, shared, outline.training) for name, arm in outline.arms.items()
-    }
+    resolver = Resolver(document, outline)
+    source = resolver.source()
+    resolved: dict[str, Arm] = {}
+    sweeps: dict[str, dict[str, Options]] = {}
+    arm_data = {}
+    for arm in outline.arms:
+        if arms and arm not in arms:
+            continue
+        for variant in resolver.variants(arm):
+            if variant.name.lower() in map(str.lower, resolved):
+                raise FedsimError(
+                    f"{document.place('arms', arm)}: two arms are named {variant.name}. Rename one."
+                )
+            resolved[variant.name] = variant.arm
+            if variant.values:
+                sweeps[arm] = sweeps.get(arm, {}) | {variant.name: variant.values}
+            if variant.source is not None:
+                arm_data[variant.name] = variant.source
     return Scenario(
         name=document.path.stem,
         description=outline.description,
         seeds=outline.seeds,
         min_cell=outline.min_cell,
+        deployment=outline.deployment,
         data=source,
-        arms={name: arm for name, arm in resolved.items() if name in arms or not arms},
+        arms=resolved,
+        sweeps=sweeps,
+        arm_data=arm_data,
     )
-
-
-def _source(document: Document, options: Options) -> Source:
-    with document.checking("data", "source"):
-        if "source" not in options:
-            stray = next((key for key in options if key not in Source.model_fields), "")
-            raise ValueError(
-                f"this key is missing{f' (is it mistyped as {stray!r}?)' if stray else ''}. "
-                f"Name one of: {', '.join(SOURCES.entries)}."
-            )
-        name = SOURCES.spell(options["source"])
-    with document.checking("data"):
-        source = cast(Source, SOURCES.load(name).model_validate(options | {"source": name}))
-    # A path in a file is relative to that file; one on the command line, to the working folder.
-    paths = {
-        key: (
-            (Path() if document.was_assigned("data", key) else document.path.parent) / value.expanduser()
-        ).resolve()
-        for key, value in source
-        if isinstance(value, Path)
-    }
-    return source.model_copy(update=paths)
-
-
-def _shared_options(document: Document, outline: Outline) -> dict[tuple[str, str], Options]:
-    shared = {}
-    for choice, (registry, section) in _CHOICES.items():
-        for typed, options in getattr(outline, section).items():
-            with document.checking(section, typed):
-                name = registry.spell(typed)
-                registry.load(name).model_validate(options | {"name": name})
-            shared[choice, name] = options
-    return shared
-
-
-def _arm(
-    document: Document, name: str, arm: ArmOutline, shared: dict[tuple[str, str], Options], training: Training
-) -> Arm:
-    resolved: dict[str, Any] = {"scope": arm.scope, "arrival": arm.arrival, "memory": None}
-    for choice, (registry, _) in _CHOICES.items():
-        if (options := getattr(arm, choice)) is not None:
-            with document.checking("arms", name, choice):
-                merged = shared.get((choice, options["name"]), {}) | options
-                resolved[choice] = registry.load(options["name"]).model_validate(merged)
-    with document.checking("arms", name, "training"):
-        resolved["training"] = Training.model_validate(training.model_dump() | arm.training)
-    with document.checking("arms", name):
-        return Arm.model_validate(resolved)

@@ -7,7 +7,8 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from fedsim.models.settings import Settings, plain_spelling
 from fedsim.registry import MEMORIES, MODELS, STRATEGIES, Registry
-from fedsim.scenario.arm import Arrival, Scope, Training
+from fedsim.scenario.arm import Arrival, Deployment, Scope, Training
+from fedsim.scenario.sweep import Sweep, flatten
 
 Options = dict[str, Any]
 
@@ -51,6 +52,7 @@ def _distinct(seeds: tuple[int, ...]) -> tuple[int, ...]:
 
 
 Section = Annotated[Options, BeforeValidator(_plain_keys)]
+SweepSection = Annotated[Sweep, BeforeValidator(lambda given: flatten(given or {}))]
 ArmName = Annotated[str, AfterValidator(_folder_name)]
 Seeds = Annotated[tuple[Annotated[int, Field(ge=0)], ...], AfterValidator(_distinct)]
 
@@ -62,6 +64,7 @@ class ArmOutline(Settings):
     memory: Annotated[Options | None, _choice_from(MEMORIES)] = None
     strategy: Annotated[Options, _choice_from(STRATEGIES, "fedavg")] = Field(default={"name": "fedavg"})
     training: Section = Field(default={})
+    sweep: SweepSection = Field(default={})
 
 
 class Outline(Settings):
@@ -70,6 +73,8 @@ class Outline(Settings):
     min_cell: int = Field(default=5, ge=1)
     data: Section
     training: Training = Training()
+    deployment: Deployment = Deployment()
+    sweep: SweepSection = Field(default={})
     # Options by name, for every arm that makes that choice.
     models: dict[str, Section] = Field(default={})
     memories: dict[str, Section] = Field(default={})

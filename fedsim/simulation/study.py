@@ -1,13 +1,15 @@
 """`fedsim.run`: from a scenario to its output folder."""
 
+import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from rich.console import Console
+from pydantic_core import to_jsonable_python
 
 from fedsim.errors import FedsimError
-from fedsim.scenario.load import PathLike, load_scenario
+from fedsim.registry import allowing_import_paths
+from fedsim.scenario.load import PathLike, find_scenario, load_scenario
 
 if TYPE_CHECKING:
     from fedsim.results.tables import Results
@@ -32,15 +34,21 @@ def run(
     """
     if jobs is not None and jobs < 1:
         raise FedsimError(f"--jobs {jobs}: give 1 or more.")
-    resolved = load_scenario(scenario, data, [arms] if isinstance(arms, str) else arms, overrides)
-    # Only now the heavy libraries, so that a mistake in the scenario is reported at once.
-    from fedsim.simulation.runner import run_study
+    arms = [arms] if isinstance(arms, str) else list(arms)
+    import_folders = (find_scenario(scenario).parent.resolve(), Path.cwd())
+    with allowing_import_paths(*import_folders):
+        resolved = load_scenario(scenario, data, arms, overrides)
+        # Only now the heavy libraries, so that a mistake in the scenario is reported at once.
+        from rich.console import Console
 
-    return run_study(
-        resolved,
-        None if out is None else Path(out).expanduser(),
-        jobs,
-        device,
-        ray_address,
-        Console(quiet=quiet),
-    )
+        from fedsim.simulation.runner import Machines, run_study
+
+        invocation = {
+            "scenario": os.fspath(scenario),
+            "data": None if data is None else os.fspath(data),
+            "arms": arms,
+            "overrides": to_jsonable_python(dict(overrides or {}), fallback=str),
+        }
+        machines = Machines(jobs, device, ray_address, import_folders)
+        folder = None if out is None else Path(out).expanduser()
+        return run_study(resolved, folder, machines, invocation, Console(quiet=quiet))

@@ -19,14 +19,16 @@ from fedsim.protocol.flower import Context, RecordDict
 from fedsim.saved_model import open_model
 from fedsim.server import app as server
 from fedsim.server.job import Job
+from fedsim.simulation.assignment import Assignment
 from fedsim.simulation.grid import RUN_ID, SERVER_NODE, LocalGrid
 from fedsim.storage import write_file
 
 log = logging.getLogger(__name__)
 
 
-def simulate(job: Job, cohort_folder: Path, device: str) -> str | None:
+def simulate(assignment: Assignment) -> str | None:
     """Returns why the job failed, or None."""
+    job, cohort_folder, device = assignment.job, assignment.cohort, assignment.device
     folder = job.folder
     folder.work.mkdir(parents=True, exist_ok=True)
     folder.errors.unlink(missing_ok=True)

@@ -1,0 +1,122 @@
+"""Fills in an outline: each source, model, memory and strategy checks its own options."""
+
+import hashlib
+import inspect
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, cast
+
+from fedsim.data.source import Source
+from fedsim.models.settings import find_spelling
+from fedsim.registry import MEMORIES, MODELS, SOURCES, STRATEGIES, Registry, is_import_path
+from fedsim.scenario.arm import Arm, Training
+from fedsim.scenario.document import Document, with_value
+from fedsim.scenario.outline import ArmOutline, Options, Outline
+from fedsim.scenario.sweep import Sweep, variants
+
+# For each choice of an arm: its registry, and the section that holds options shared between arms.
+_CHOICES: dict[str, tuple[Registry, str]] = {
+    "model": (MODELS, "models"),
+    "memory": (MEMORIES, "memories"),
+    "strategy": (STRATEGIES, "strategies"),
+}
+
+Place = tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Variant:
+    name: str
+    arm: Arm
+    values: Options  # of the swept keys
+    source: Source | None  # if a data key is swept
+
+
+class Resolver:
+    def __init__(self, document: Document, outline: Outline) -> None:
+        self._document, self._outline = document, outline
+        self._shared: dict[tuple[str, str], Options] = {}
+        for choice, (registry, section) in _CHOICES.items():
+            for typed, options in getattr(outline, section).items():
+                with document.checking(section, typed):
+                    name = registry.spell(typed)
+                    registry.load(name).model_validate(options | {"name": name})
+                self._shared[choice, name] = options
+
+    def source(self, options: Options | None = None, written_at: Place = ()) -> Source:
+        document, options = self._document, options or self._outline.data
+        with document.checking("data", "source", written_at=written_at):
+            if "source" not in options:
+                raise ValueError(
+                    f"this key is missing or mistyped. Name one of: {', '.join(SOURCES.entries)}."
+                )
+            name = SOURCES.spell(options["source"])
+        with document.checking("data", written_at=written_at):
+            source = cast(Source, SOURCES.load(name).model_validate(options | {"source": name}))
+        paths = {}
+        for key, value in source:
+            if isinstance(value, Path):
+                # A path in a file is relative to that file; one on the command line, to the working folder.
+                base = Path() if document.was_assigned("data", key) else document.path.parent
+                paths[key] = (base / value.expanduser()).resolve()
+        return source.model_copy(update=paths)
+
+    def variants(self, name: str) -> Iterator[Variant]:
+        """An arm without a sweep is its own only variant."""
+        outline = self._outline.arms[name]
+        place = ("arms", name, "sweep") if outline.sweep else ("sweep",)
+        with self._document.checking(*place):
+            named = variants(name, _keys_for(outline, self._outline.sweep | outline.sweep))
+        plain = self._arm(name, outline)
+        for variant, values in named.items():
+            if not values:
+                yield Variant(variant, plain, values, None)
+                continue
+            options = outline.model_dump(exclude={"sweep"}) | {"data": self._outline.data}
+            with self._document.checking(*place):
+                for key, value in values.items():
+                    options = with_value(options, key, value)
+                data = options.pop("data")
+                changed = ArmOutline.model_validate(options)
+            swept_data = any(key.startswith("data.") for key in values)
+            yield Variant(
+                variant,
+                self._arm(name, changed, place),
+                values,
+                self.source(data, place) if swept_data else None,
+            )
+
+    def _arm(self, name: str, outline: ArmOutline, written_at: Place = ()) -> Arm:
+        document = self._document
+        resolved: dict[str, Any] = {"scope": outline.scope, "arrival": outline.arrival, "memory": None}
+        for choice, (registry, _) in _CHOICES.items():
+            if (options := getattr(outline, choice)) is not None:
+                with document.checking("arms", name, choice, written_at=written_at):
+                    merged = self._shared.get((choice, options["name"]), {}) | options
+                    resolved[choice] = registry.load(options["name"]).model_validate(merged)
+        if is_import_path(resolved["model"].name):
+            code = Path(inspect.getfile(type(resolved["model"]))).read_bytes()
+            resolved["model_code"] = hashlib.sha256(code).hexdigest()
+        with document.checking("arms", name, "training", written_at=written_at):
+            resolved["training"] = Training.model_validate(
+                self._outline.training.model_dump() | outline.training
+            )
+        with document.checking("arms", name, written_at=written_at):
+            return Arm.model_validate(resolved)
+
+
+def _keys_for(arm: ArmOutline, sweep: Sweep) -> Sweep:
+    """Makes `models.prism.hidden` into `model.hidden` for an arm with that model, and drops it for others."""
+    choices = {section: choice for choice, (_, section) in _CHOICES.items()}
+    relative = {}
+    for key, values in sweep.items():
+        section, _, rest = key.partition(".")
+        if section not in choices:
+            relative[key] = values
+            continue
+        choice, (typed, _, option) = choices[section], rest.partition(".")
+        name = _CHOICES[choice][0].spell(typed)
+        if find_spelling(name, [(getattr(arm, choice) or {}).get("name", "")]):
+            relative[f"{choice}.{option}"] = values
+    return relative

@@ -1,0 +1,58 @@
+"""A job with all that a worker needs to run it."""
+
+from pathlib import Path
+
+from fedsim.data.cache import prepared
+from fedsim.data.cohort import Cohort, open_cohort
+from fedsim.errors import FedsimError
+from fedsim.models.settings import Settings
+from fedsim.scenario.load import Scenario
+from fedsim.server.job import Job, plan_jobs
+
+
+class Assignment(Settings):
+    job: Job
+    cohort: Path
+    device: str
+
+    @property
+    def effort(self) -> tuple[bool, ...]:
+        """A rough order, so that long jobs start first and no core waits for one at the end."""
+        memory, model = self.job.arm.memory, self.job.arm.model
+        replays = memory is not None and memory.keeps_state
+        return model.averageable and model.name != "logistic", replays, len(self.job.nodes) > 1
+
+
+def prepare_cohorts(scenario: Scenario) -> tuple[Path, dict[str, Path]]:
+    """The scenario's cohort, and those of the variants that sweep a data key."""
+    main = prepared(scenario.data)
+    others = {arm: prepared(source) for arm, source in scenario.arm_data.items()}
+    for folder, arm in {folder: arm for arm, folder in others.items()}.items():
+        if _test_set(open_cohort(folder)) != _test_set(open_cohort(main)):
+            raise FedsimError(
+                f"sweep: {arm} has other test patients or periods than the scenario, so it cannot be "
+                "compared. Run it as a study of its own, with --set."
+            )
+    return main, others
+
+
+def _test_set(cohort: Cohort) -> object:
+    test = cohort.stays[cohort.stays["split"] == "test"]
+    return cohort.description.periods, sorted(zip(test["stay"], test["label"], strict=True))
+
+
+def assign(
+    scenario: Scenario, main: Path, others: dict[str, Path], out: Path, device: str
+) -> list[Assignment]:
+    descriptions = {folder: open_cohort(folder).description for folder in {main, *others.values()}}
+    assignments = []
+    for name, arm in scenario.arms.items():
+        alone = scenario.model_copy(
+            update={"arms": {name: arm}, "data": scenario.arm_data.get(name, scenario.data)}
+        )
+        cohort = others.get(name, main)
+        assignments += [
+            Assignment(job=job, cohort=cohort, device=device)
+            for job in plan_jobs(alone, descriptions[cohort], out)
+        ]
+    return assignments
