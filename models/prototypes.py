@@ -1,7 +1,10 @@
 """Prototype patients, their similarity to patients, and the graph over both (PRISM, eq. 15-18)."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from fedsim.models.samples import Array
 
@@ -19,6 +22,13 @@ def mean_squared_distances(left: Tensor, right: Tensor) -> Tensor:
     return (torch.addmm(squares, left, right.T, alpha=-2) / left.shape[1]).clamp(min=0)
 
 
+_PLAIN_DISTANCES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
+    "cosine": lambda left, right: 1 - functional.normalize(left) @ functional.normalize(right).T,
+    "l1": lambda left, right: torch.cdist(left, right, p=1) / left.shape[1],
+    "l2": mean_squared_distances,
+}
+
+
 class Prototypes(nn.Module):
     """Room for `capacity` prototypes, of which the first `active` are in use: small data fills fewer."""
 
@@ -26,8 +36,9 @@ class Prototypes(nn.Module):
     ROWS = ("centres", "confidences")
     active: Tensor
 
-    def __init__(self, capacity: int, width: int, feature_count: int, hidden: int) -> None:
+    def __init__(self, capacity: int, width: int, feature_count: int, hidden: int, similarity: str) -> None:
         super().__init__()
+        self.similarity = similarity
         self.centres = nn.Parameter(torch.zeros(capacity, width))
         self.confidences = nn.Parameter(torch.ones(capacity, feature_count))
         self.zeta = logit_parameter(0.05)
@@ -48,6 +59,8 @@ class Prototypes(nn.Module):
 
     def distances(self, left: tuple[Tensor, Tensor], right: tuple[Tensor, Tensor]) -> Tensor:
         """The denominator of eq. 15, between two sets of (position, confidence)."""
+        if self.similarity != "confidence":
+            return _PLAIN_DISTANCES[self.similarity](left[0], right[0])
         zeta = self.zeta.sigmoid()
         doubt = (1 - left[1]).exp() @ (1 - right[1]).exp().T / left[1].shape[1]
         return (1 - zeta) * mean_squared_distances(left[0], right[0]) + zeta * doubt

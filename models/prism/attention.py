@@ -6,12 +6,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from fedsim.models.prism.settings import PrismSettings
 from fedsim.models.prototypes import logit_parameter
 
 
 class CalibratedAttention(nn.Module):
-    def __init__(self, feature_count: int, size: int) -> None:
+    def __init__(self, settings: PrismSettings, feature_count: int) -> None:
         super().__init__()
+        self.settings, size = settings, settings.feature_size
 
         def per_feature() -> nn.Parameter:
             return nn.Parameter(torch.empty(feature_count, size, size).uniform_(-1, 1) / math.sqrt(size))
@@ -29,19 +31,24 @@ class CalibratedAttention(nn.Module):
 
     def confidence(self, attention: Tensor, gaps: Tensor, presence: Tensor) -> Tensor:
         """Eq. 10-11: C as [sample, step, feature], from the attention that each feature gets (eq. 12)."""
+        if not self.settings.calibration:
+            return torch.ones_like(attention)
+        unseen = self.beta * presence if self.settings.presence_rates else self.beta
+        if not self.settings.gaps:
+            return unseen.expand_as(attention)
         never = gaps.isinf()
         # An infinite gap would put NaN into the gradient even where its branch is not taken.
         decay = (
             functional.softplus(self.gamma) * (math.e + (1 - attention) * gaps.masked_fill(never, 0)).log()
         )
-        return torch.where(never, self.beta * presence, (attention / decay).tanh())
+        return torch.where(never, unseen, (attention / decay).tanh())
 
     def forward(self, h: Tensor, last_h: Tensor, gaps: Tensor, presence: Tensor) -> tuple[Tensor, Tensor]:
         """The attended values plus h, as [sample, step, size, feature], and C."""
         alpha = self.weights(h, last_h)
         confidence = self.confidence(alpha.mean(3), gaps, presence)
         values = (self.value @ h).permute(3, 0, 2, 1).contiguous()
-        epsilon = self.epsilon.sigmoid()
+        epsilon = self.epsilon.sigmoid() if self.settings.calibration else torch.ones_like(self.epsilon)
         # C is the same for every query, so its share of eq. 14 is one vector per step.
         shared = (values * ((1 - epsilon) * confidence)[:, :, None]).sum(3, keepdim=True)
         return torch.addcmul(shared, epsilon, values @ alpha) + h.permute(3, 0, 2, 1), confidence

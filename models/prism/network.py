@@ -26,10 +26,12 @@ class Prism(PrototypeModel):
         feature_count = len(schema.features)
         width = settings.width or feature_count
         self.embedding = FeatureEmbedding(schema, settings.feature_size, settings.mask_input)
-        self.attention = CalibratedAttention(feature_count, settings.feature_size)
+        self.attention = CalibratedAttention(settings, feature_count)
         self.dropout = nn.Dropout(settings.dropout)
         self.projection = nn.Linear(settings.feature_size * feature_count, width)
-        self.prototypes = Prototypes(settings.prototypes, width, feature_count, settings.hidden)
+        self.prototypes = Prototypes(
+            settings.prototypes, width, feature_count, settings.hidden, settings.similarity
+        )
         self.eta = logit_parameter(0.1)
         sizes = [width] + [settings.hidden] * (settings.layers - 1)
         self.recurrent = nn.Sequential(*(GroupedGRU(1, size, settings.hidden) for size in sizes))

@@ -33,6 +33,11 @@ class PrismSettings(NeuralSettings):
     mask_input: bool = True
     summary_width: int = Field(default=16, ge=0, le=4_096)
     dropout: float = Field(default=0.2, ge=0, lt=1)
+    # The paper's ablations, beside `prototypes: 0`.
+    calibration: bool = True
+    presence_rates: bool = True
+    gaps: bool = True
+    similarity: Literal["confidence", "cosine", "l1", "l2"] = "confidence"
 
     @classmethod
     def with_defaults(cls, given: dict[str, Any]) -> dict[str, Any]:
