@@ -82,7 +82,12 @@ SOURCES = Registry(
     "source",
     {
         "challenge2012": "fedsim.data.sources.challenge2012:Challenge2012",
+        "challenge2019": "fedsim.data.sources.challenge2019:Challenge2019",
+        "eicu": "fedsim.data.sources.eicu:Eicu",
+        "meds": "fedsim.data.sources.meds:Meds",
         "mimic3": "fedsim.data.sources.mimic3:Mimic3",
+        "mimic4": "fedsim.data.sources.mimic4:Mimic4",
+        "tables": "fedsim.data.sources.own_tables:OwnTables",
     },
 )
 

@@ -9,47 +9,55 @@ from fedsim.models.samples import Array
 from fedsim.models.schema import Feature
 
 _LARGEST = 1e11  # what the exact sums below can hold
+_CATEGORY_SLOTS = 65_536  # a time and a category share one number, so that `max` finds the latest
 
 
 def _limits(features: tuple[Feature, ...]) -> pd.DataFrame:
     rows = []
     for index, feature in enumerate(features):
         possible = feature.possible or (-_LARGEST, _LARGEST)
-        rows.append((index, *map(float, possible + (feature.valid or possible)), bool(feature.categories)))
+        bounds = np.clip(possible + (feature.valid or possible), -_LARGEST, _LARGEST)
+        rows.append((index, *bounds.tolist(), bool(feature.categories)))
     return pd.DataFrame(rows, columns=["feature", "lowest", "highest", "floor", "ceiling", "categorical"])
 
 
 def bin_events(
     database: DuckDBPyConnection, extract: Extract, stays: pd.DataFrame
 ) -> tuple[Array, dict[str, int]]:
-    """The values [stay, hour, feature], and the events dropped by reason."""
-    features, hours = extract.schema.series, extract.schema.max_length
+    """The values [stay, hour, feature], and the events dropped by reason. A visit is a single step."""
+    features, hours = extract.schema.series, extract.hours
+    steps = extract.schema.max_length if extract.schema.step == "hour" else 1
     database.register("limits", _limits(features))
-    database.register("cohort_rows", pd.DataFrame({"stay": stays["stay"], "position": np.arange(len(stays))}))
+    positions = pd.DataFrame({"stay": stays["stay"], "position": np.arange(len(stays))})
+    database.register("cohort_rows", positions)
+    window = f"""WHEN hour IS NULL THEN 'no time'
+        WHEN hour NOT BETWEEN 0 AND {hours} THEN 'outside the first {hours} hours'"""
+    exact = f"DECIMAL({12 + extract.decimals}, {extract.decimals})"
     # Sums are decimal, and ties go to the larger value, so that no result depends on the order of the rows.
     database.execute(f"""
         CREATE TABLE bins AS
         WITH judged AS (
-            SELECT *, coalesce(problem, CASE
+            SELECT *, coalesce(hour, 0) AS moment, coalesce(problem, CASE
                 WHEN position IS NULL THEN 'not in a stay of the cohort'
-                WHEN hour IS NULL THEN 'no time'
-                WHEN hour NOT BETWEEN 0 AND {hours} THEN 'outside the first {hours} hours'
+                {window if hours else ""}
                 WHEN value IS NULL THEN 'no usable value'
                 WHEN value NOT BETWEEN lowest AND highest THEN 'impossible' END) AS reason
             FROM ({extract.events}) JOIN limits USING (feature) LEFT JOIN cohort_rows USING (stay))
         SELECT reason, feature,
             CASE WHEN reason IS NULL THEN position END AS stay_row,
-            CASE WHEN reason IS NULL THEN least(floor(hour), {hours - 1})::INTEGER END AS step,
+            CASE WHEN reason IS NULL THEN greatest(least(floor(moment), {steps - 1}), 0)::INTEGER END AS step,
             count(*) AS events,
-            sum(CASE WHEN reason IS NULL THEN least(greatest(value, floor), ceiling)::DECIMAL(18, 6) END) AS total,
-            max(CASE WHEN reason IS NULL AND categorical THEN round(hour * 3600) * 65536 + value END) AS latest
+            sum(CASE WHEN reason IS NULL THEN least(greatest(value, floor), ceiling)::{exact} END) AS total,
+            max(CASE WHEN reason IS NULL AND categorical
+                THEN round(moment * 3600) * {_CATEGORY_SLOTS} + value END) AS latest
         FROM judged GROUP BY ALL""")
-    bins = database.sql("""
-        SELECT stay_row, step, feature, events, total::DOUBLE AS total, coalesce(latest % 65536, -1) AS category
+    bins = database.sql(f"""
+        SELECT stay_row, step, feature, events, total::DOUBLE AS total,
+            coalesce(fmod(latest, {_CATEGORY_SLOTS}), -1) AS category
         FROM bins WHERE reason IS NULL""").fetchnumpy()
     cells = {name: np.asarray(column) for name, column in bins.items()}
     summed = np.array([feature.combine == "sum" for feature in features])[cells["feature"]]
-    values = np.full((len(stays), hours, len(features)), np.nan, np.float32)
+    values = np.full((len(stays), steps, len(features)), np.nan, np.float32)
     values[cells["stay_row"], cells["step"], cells["feature"]] = np.where(
         cells["category"] >= 0, cells["category"], cells["total"] / np.where(summed, 1, cells["events"])
     )

@@ -1,66 +1,79 @@
 """The pipeline that every source shares: funnel, ranges, steps, sites, periods and splits."""
 
-import tempfile
-from collections import Counter
-
-import duckdb
 import numpy as np
 
-from fedsim.data.binning import bin_events, static_values
-from fedsim.data.cohort import STAY_COLUMNS, Cohort, Description, fingerprint
-from fedsim.data.partition import partition
-from fedsim.data.source import Source
-from fedsim.data.tables import explaining_errors
+from fedsim.data.alteration import altered
+from fedsim.data.cohort import STAY_COLUMNS, Cohort, Description, Provenance, fingerprint
+from fedsim.data.extraction import Selection, extract_stays
+from fedsim.data.partition import Partition, partition, patient_draws, splits
+from fedsim.data.source import Extract, Sites, Source
+from fedsim.data.visits import visit_sequences, with_previous_diagnosis
 from fedsim.errors import FedsimError
-from fedsim.models.samples import Samples
-
-# Past the memory limit DuckDB spills to disk. It must never download an extension.
-_DATABASE = {
-    "memory_limit": "2GB",
-    "autoinstall_known_extensions": "false",
-    "preserve_insertion_order": "false",
-}
+from fedsim.models.samples import Array
 
 
 def prepare(source: Source) -> Cohort:
-    with (
-        tempfile.TemporaryDirectory(prefix="fedsim-") as spill,
-        duckdb.connect(config={**_DATABASE, "temp_directory": spill}) as database,
-        explaining_errors(),
-    ):
-        database.execute("SET enable_progress_bar = false")
-        extract = source.read(database)
-        everyone = database.sql("SELECT * FROM stays ORDER BY length(stay), stay").df()
-        funnel = [("in the files", len(everyone))]
-        for reason in extract.exclusions:
-            funnel.append((reason, funnel[-1][1] - int((everyone["excluded"] == reason).sum())))
-        stays = everyone[everyone["excluded"].isna()].reset_index(drop=True)
-        _require_stays(source, funnel)
-        series, dropped_events = bin_events(database, extract, stays)
-    schema = extract.schema
-    if extract.drop_empty_stays:
-        measured = ~np.isnan(series).all(axis=(1, 2))
-        stays, series = stays[measured].reset_index(drop=True), series[measured]
-        funnel.append((f"no measurement in the first {schema.max_length} hours", len(stays)))
-        _require_stays(source, funnel)
-    static, dropped_static = static_values(stays, schema.static)
-    times = np.tile(np.arange(schema.max_length, dtype=np.float32), (len(stays), 1))
-    samples = Samples(series, static, times, np.full(len(stays), schema.max_length, np.int64))
-    stays, periods, provenance = partition(stays, extract, source)
-    stays = stays[STAY_COLUMNS].astype(dict.fromkeys(STAY_COLUMNS, "str") | {"label": "int8"})
+    extract, selection, dropped = extract_stays(source, labelled=True)
+    schema, places = extract.schema, partition(selection.stays, extract, source)
+    held_out = places.at_sites(source.sites.held_out, "data.sites.held_out")
+    if held_out.all() and places.sites.nunique() > 1:
+        raise FedsimError("data.sites.held_out lists every site. Leave one to train on.")
+    split = splits(selection.stays, source.split, extract.own_splits, held_out)
+    stays = selection.stays.assign(site=places.sites, period=places.periods, split=split)
+    samples, alterations = altered(stays, selection.samples, schema, places, source)
+    if schema.step == "visit":
+        diagnoses = source.earlier_diagnoses
+        samples = visit_sequences(stays, samples, places.period_ranks, schema.max_length, diagnoses)
+        schema = with_previous_diagnosis(schema) if diagnoses else schema
+
+    selection = Selection(stays, samples, selection.funnel)
+    if source.sites.joins or source.sites.leaves:
+        selection = selection.keep(_members(places, source.sites), "before its site joins or after it leaves")
+    if source.training_share < 1:
+        drawn = patient_draws(selection.stays, "training share", source.split.seed) < source.training_share
+        kept = drawn | (selection.stays["split"] != "train").to_numpy()
+        selection = selection.keep(kept, f"outside the {source.training_share * 100:g}% of training patients")
+
+    stays = selection.stays[STAY_COLUMNS].astype(dict.fromkeys(STAY_COLUMNS, "str") | {"label": "int8"})
+    periods = set(stays["period"])
     description = Description(
         features=schema,
         sites=tuple(sorted(set(stays["site"]))),
-        periods=periods,
-        provenance=provenance,
-        funnel=tuple(funnel),
-        dropped=Counter(extract.dropped) + Counter(dropped_events) + Counter(dropped_static),
-        fingerprint=fingerprint(stays, samples),
+        periods=tuple(period for period in places.order if period in periods),
+        provenance=_provenance(extract, places, source.sites, alterations),
+        funnel=selection.funnel,
+        dropped=dropped,
+        fingerprint=fingerprint(stays, selection.samples),
     )
-    return Cohort(description, stays, samples)
+    return Cohort(description, stays, selection.samples)
 
 
-def _require_stays(source: Source, funnel: list[tuple[str, int]]) -> None:
-    if funnel[-1][1] == 0:
-        steps = "; ".join(f"{step}: {left:,}" for step, left in funnel)
-        raise FedsimError(f"{source.path}: no stay is left ({steps}). Check that the tables belong together.")
+def _members(places: Partition, sites: Sites) -> Array:
+    """Whether each stay falls in the periods in which its site takes part."""
+    absent = np.zeros(len(places.sites), bool)
+    for key, bounds, direction in (
+        ("data.sites.joins", sites.joins, -1),
+        ("data.sites.leaves", sites.leaves, 1),
+    ):
+        for site, period in bounds.items():
+            absent |= places.at_sites((site,), key) & (direction * places.periods_after(period, key) > 0)
+    return ~absent
+
+
+def _provenance(extract: Extract, places: Partition, sites: Sites, alterations: list[str]) -> Provenance:
+    membership = [
+        *(f"{site} joins in {period}" for site, period in sites.joins.items()),
+        *(f"{site} leaves after {period}" for site, period in sites.leaves.items()),
+        *(f"{site} is held out of training" for site in sites.held_out),
+    ]
+    notes = {
+        "data": "; ".join([extract.note, *alterations]),
+        "sites": "; ".join([places.site_grouping.note, *membership]),
+    }
+    periods = places.period_grouping
+    return Provenance(
+        data="simulated" if alterations else extract.origin,
+        sites=places.site_grouping.as_sites,
+        periods=periods.as_periods if periods else None,
+        notes=notes | ({"periods": periods.note} if periods else {}),
+    )

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Literal, Self
 
 from pydantic import Field, model_validator
 
+from fedsim.data.cells import Spelling
 from fedsim.errors import FedsimError
 from fedsim.models.schema import Schema
 from fedsim.models.settings import Settings
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
 Origin = Literal["real", "simulated"]
+RANDOM = "random"  # the grouping that every source has
 
 
 class Sites(Settings):
@@ -22,11 +24,17 @@ class Sites(Settings):
     count: int = Field(default=4, ge=1, le=10_000)
     skew: float = Field(default=0.0, ge=0, lt=1)
     seed: int = 0
+    joins: dict[str, str] = Field(default={})  # a site's first period
+    leaves: dict[str, str] = Field(default={})  # a site's last period
+    held_out: tuple[str, ...] = ()  # sites that are only tested on
 
 
 class Periods(Settings):
     by: str | None = None  # one of the source's groupings; by default there is a single period
     order: tuple[str, ...] = ()
+    # Whole numbers, such as years, fall into bands of this width. One band begins at `start`.
+    width: int = Field(default=1, ge=1)
+    start: int = 0
 
 
 class Split(Settings):
@@ -43,6 +51,16 @@ class Split(Settings):
         return self
 
 
+class Drift(Settings):
+    """An invented change in how a numeric feature is measured: value * multiply + add."""
+
+    feature: str
+    multiply: float = Field(default=1, ge=-1e6, le=1e6)
+    add: float = Field(default=0, ge=-1e11, le=1e11)
+    since: str | None = None  # a period; by default the first
+    sites: tuple[str, ...] = ()  # by default all
+
+
 @dataclass(frozen=True)
 class Grouping:
     """A column of `stays` that can serve as sites or as periods."""
@@ -50,6 +68,8 @@ class Grouping:
     note: str
     as_sites: Origin = "simulated"
     as_periods: Origin = "simulated"
+    order: tuple[str, ...] = ()  # as periods, where the names do not show it
+    column: str | None = None  # by default the grouping's own name
 
 
 @dataclass(frozen=True)
@@ -58,7 +78,8 @@ class Extract:
 
     `stays` has `stay` and `patient` (text), `label` (0 or 1), `excluded` (one of `exclusions`, or NULL),
     a text column per grouping, and a column `static_<i>` for the schema's i-th static feature. With
-    `own_test_set` it also has the boolean `in_test_set`.
+    `own_splits` it also has `own_split` (a split, or NULL to draw train or validation). Where a step is a
+    visit, it has `time`: a number that orders a patient's visits, or NULL throughout to go by period.
 
     `events` is a query for `stay`, `feature` (an index into the schema's series), `hour` (since the window
     opened), `value` (in the feature's unit, NULL if unreadable) and `problem` (why to drop the row, or NULL).
@@ -70,8 +91,12 @@ class Extract:
     groupings: dict[str, Grouping]
     origin: Origin
     note: str
-    own_test_set: bool = False
+    hours: int | None  # the window's length; None takes all of a visit's events
+    own_splits: bool = False
     drop_empty_stays: bool = False
+    min_visits: int = 1  # per patient
+    decimals: int = 6  # that a value keeps
+    unread_columns: tuple[str, ...] = ()
     dropped: dict[str, int] = field(default_factory=dict)
 
 
@@ -83,10 +108,19 @@ class Source(Settings):
     sites: Sites = Sites()
     periods: Periods = Periods()
     split: Split = Split()
+    spelling: Spelling = Spelling()
+    earlier_diagnoses: bool = False  # the label of the visit before, as an input
+    training_share: float = Field(default=1, gt=0, le=1)
+    extra_missingness: float = Field(default=0, ge=0, lt=1)
+    drift: tuple[Drift, ...] = ()
 
     def located(self) -> Self:
         """This source with `path` set, for a source that can make its own files."""
         return self
+
+    @property
+    def named_groupings(self) -> list[str]:
+        return [name for name in (self.sites.by, self.periods.by) if name is not None]
 
     @property
     def folder(self) -> Path:
@@ -102,4 +136,5 @@ class Source(Settings):
         """Every file that `read` depends on. Raises FedsimError if one is missing."""
 
     @abstractmethod
-    def read(self, database: "DuckDBPyConnection") -> Extract: ...
+    def read(self, database: "DuckDBPyConnection", labelled: bool) -> Extract:
+        """Unless `labelled`, needs no outcome, site or period, and excludes no stay for its outcome."""

@@ -1,14 +1,16 @@
 """PhysioNet/CinC Challenge 2012: in-hospital mortality from an ICU stay's first 48 hours."""
 
-import re
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from duckdb import DuckDBPyConnection
-
+from fedsim.data.cells import MISSING_SPELLINGS, Spelling, listed
 from fedsim.data.source import Extract, Grouping, Source
-from fedsim.data.tables import MISSING_SPELLINGS, find_table, quoted, require_keys, scan
+from fedsim.data.tables import find_records, find_table, first_row, require_keys, scan
 from fedsim.errors import FedsimError
 from fedsim.models.schema import Feature, Schema
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
 
 ICU_TYPES = ("coronary", "cardiac-surgery", "medical", "surgical")
 
@@ -63,19 +65,19 @@ STATIC = (
     Feature(name="ICU type", categories=ICU_TYPES),
 )
 _DESCRIPTORS = ["recordid", "age", "gender", "height", "icutype"]
+_RECORD_NAME = r"\d+\.txt"
 
 
 class Challenge2012(Source):
     test_set: str | None = "b"  # None splits the patients of all sets by hash
     sets: tuple[str, ...] = ()  # by default, every set in the folder
 
+    def _set_folders(self) -> dict[str, Path]:
+        return {path.name[4:].lower(): path for path in find_records(self.folder, "set-.*") if path.is_dir()}
+
     def _sets(self) -> dict[str, tuple[Path, list[Path]]]:
         """Each set's outcomes file and record files."""
-        folders = {
-            path.name[4:].lower(): path
-            for path in sorted(self.folder.iterdir())
-            if path.is_dir() and path.name.lower().startswith("set-")
-        }
+        folders = self._set_folders()
         wanted = {name.lower() for name in self.sets} or set(folders)
         if not wanted:
             raise FedsimError(
@@ -96,45 +98,55 @@ class Challenge2012(Source):
             outcomes = find_table(self.folder, f"Outcomes-{name}", (".txt", ".csv"))
             if outcomes is None:
                 raise FedsimError(f"{self.folder} lacks Outcomes-{name}.txt. Put it beside set-{name}.")
-            records = [path for path in folders[name].iterdir() if re.fullmatch(r"(?i)\d+\.txt", path.name)]
-            sets[name] = outcomes, sorted(records, key=str)
+            sets[name] = outcomes, find_records(folders[name], _RECORD_NAME)
         return sets
 
     def files(self) -> list[Path]:
         return [path for outcomes, records in self._sets().values() for path in (outcomes, *records)]
 
-    def read(self, database: DuckDBPyConnection) -> Extract:
-        sets = self._sets()
-        database.execute("CREATE TABLE labels (record BIGINT, label INTEGER, in_test_set BOOLEAN)")
-        for name, (outcomes, records) in sets.items():
-            _read_outcomes(database, outcomes, records, in_test_set=name == (self.test_set or "").lower())
+    def read(self, database: "DuckDBPyConnection", labelled: bool) -> Extract:
+        database.execute("CREATE TABLE labels (record BIGINT, label INTEGER, own_split VARCHAR)")
+        records: list[Path] = []
+        if labelled:
+            for name, (outcomes, in_set) in self._sets().items():
+                _check_outcomes(database, outcomes, in_set, self.spelling)
+                split = "test" if name == (self.test_set or "").lower() else None
+                database.execute("INSERT INTO labels SELECT *, ? FROM outcomes", [split])
+                records += in_set
+        else:
+            for folder in (self.folder, *self._set_folders().values()):
+                records += find_records(folder, _RECORD_NAME)
+            if not records:
+                raise FedsimError(f"{self.folder} has no record such as 132539.txt. Give the folder of them.")
+            database.execute("INSERT INTO labels (record) SELECT unnest(?)", [[int(r.stem) for r in records]])
         require_keys(database, "labels", self.folder, "record")
-        paths = {int(path.stem): path for _, records in sets.values() for path in records}
+        paths = {int(path.stem): path for path in records}
         _read_records(database, paths)
         database.execute(f"""
             CREATE TABLE stays AS
-            SELECT record::VARCHAR AS stay, record::VARCHAR AS patient, label, in_test_set, NULL::VARCHAR AS excluded,
+            SELECT record::VARCHAR AS stay, stay AS patient, label, own_split, NULL::VARCHAR AS excluded,
                 max(value) FILTER (name = 'age') AS static_0,
                 max(value) FILTER (name = 'gender') AS static_1,
                 max(value) FILTER (name = 'height') AS static_2,
                 max(value) FILTER (name = 'icutype' AND value IN (1, 2, 3, 4)) - 1 AS static_3,
                 {list(ICU_TYPES)}[static_3::INTEGER + 1] AS icu_type
             FROM labels LEFT JOIN (FROM measured WHERE name IN {_DESCRIPTORS}) USING (record)
-            GROUP BY record, label, in_test_set""")
-        if empty := database.execute("SELECT stay FROM stays WHERE icu_type IS NULL ORDER BY 1").fetchone():
+            GROUP BY record, label, own_split""")
+        if empty := first_row(database, "SELECT stay::BIGINT FROM stays WHERE icu_type IS NULL"):
             raise FedsimError(
-                f"{paths[int(empty[0])]} has no ICUType from 1 to 4, so it may be cut short. Copy it again."
+                f"{paths[empty[0]]} has no ICUType from 1 to 4, so it may be cut short. Copy it again."
             )
         names = [feature.name.lower() for feature in SERIES]
         return Extract(
             schema=Schema(series=SERIES, static=STATIC, max_length=48),
-            events=f"""SELECT record::VARCHAR AS stay, list_position({names}, name) - 1 AS feature, hour, value,
-                NULL::VARCHAR AS problem FROM measured WHERE name IN {names}""",
+            events=f"""SELECT record::VARCHAR AS stay, list_position({names}, name) - 1 AS feature,
+                hour, value, NULL::VARCHAR AS problem FROM measured WHERE name IN {names}""",
             exclusions=(),
             groupings={"icu_type": Grouping("the four ICU types of one hospital")},
             origin="real",
             note="PhysioNet/CinC Challenge 2012",
-            own_test_set=self.test_set is not None,
+            hours=48,
+            own_splits=self.test_set is not None,
             dropped=dict(
                 database.sql(f"""SELECT 'unknown parameter ' || name, count(*) FROM measured
                     WHERE name NOT IN {names + _DESCRIPTORS} GROUP BY ALL ORDER BY ALL""").fetchall()
@@ -142,8 +154,11 @@ class Challenge2012(Source):
         )
 
 
-def _read_outcomes(database: DuckDBPyConnection, path: Path, records: list[Path], in_test_set: bool) -> None:
-    outcomes = scan(path, {"recordid": "integer", "in-hospital_death": "integer"})
+def _check_outcomes(
+    database: "DuckDBPyConnection", path: Path, records: list[Path], spelling: Spelling
+) -> None:
+    """Leaves the file in the table `outcomes`."""
+    outcomes = scan(path, {"recordid": "integer", "in-hospital_death": "integer"}, spelling)
     database.execute(f"CREATE OR REPLACE TABLE outcomes AS FROM {outcomes}")
     require_keys(database, "outcomes", path, "recordid", "in-hospital_death")
     labels = dict(database.sql("FROM outcomes ORDER BY 1").fetchall())
@@ -159,11 +174,10 @@ def _read_outcomes(database: DuckDBPyConnection, path: Path, records: list[Path]
             f"{path} lists {len(absent):,} records that have no file, such as {absent[0]}.txt. "
             "Unpack the set again, or remove their rows."
         )
-    database.execute("INSERT INTO labels SELECT *, ? FROM outcomes", [in_test_set])
 
 
-def _read_records(database: DuckDBPyConnection, paths: dict[int, Path]) -> None:
-    """Splits the lines in SQL: for thousands of small files, that is much quicker than a CSV reader on each."""
+def _read_records(database: "DuckDBPyConnection", paths: dict[int, Path]) -> None:
+    """Splits the lines in SQL: for thousands of small files, much quicker than a CSV reader on each."""
     import pyarrow as pa  # not needed to check a scenario
 
     texts = [path.read_text(encoding="utf-8-sig", errors="replace") for path in paths.values()]
@@ -173,12 +187,14 @@ def _read_records(database: DuckDBPyConnection, paths: dict[int, Path]) -> None:
         WITH uniform AS (
             SELECT record, lower(replace(replace(text, '"', ''), ' ', '')) AS plain,
                 CASE WHEN regexp_matches(plain, '[;\t|]')
-                    THEN regexp_replace(replace(plain, ',', '.'), '[;\t|]', ',', 'g') ELSE plain END AS commas,
+                    THEN regexp_replace(replace(plain, ',', '.'), '[;\t|]', ',', 'g')
+                    ELSE plain END AS commas,
                 string_split(commas, chr(10)) AS lines,
                 coalesce(list_position(lines[:20], 'time,parameter,value'), 0) AS header
             FROM records),
         split AS (
-            SELECT record, unnest(range(header + 1, len(lines) + 1)) AS line, unnest(lines[header + 1:]) AS content
+            SELECT record, unnest(range(header + 1, len(lines) + 1)) AS line,
+                unnest(lines[header + 1:]) AS content
             FROM uniform),
         cells AS (SELECT *, string_split(content, ',') AS cell FROM split WHERE content NOT IN ('', ',,'))
         SELECT record, line, cell[2] AS name,
@@ -186,11 +202,9 @@ def _read_records(database: DuckDBPyConnection, paths: dict[int, Path]) -> None:
                 + try_cast(split_part(cell[1], ':', 2) AS INTEGER) / 60 AS hour,
             nullif(try_cast(cell[3] AS DOUBLE), -1) AS value,
             len(cell) = 3 AND hour IS NOT NULL AND (try_cast(cell[3] AS DOUBLE) IS NOT NULL
-                OR cell[3] IN ({", ".join(map(quoted, MISSING_SPELLINGS)).lower()})) AS readable
+                OR cell[3] IN {listed(MISSING_SPELLINGS)}) AS readable
         FROM cells""")
-    if broken := database.execute(
-        "SELECT record, line FROM measured WHERE NOT readable ORDER BY ALL"
-    ).fetchone():
+    if broken := first_row(database, "SELECT record, line FROM measured WHERE NOT readable"):
         raise FedsimError(
             f"{paths[broken[0]]}, line {broken[1]}: expected Time,Parameter,Value such as 00:07,HR,73. "
             "Correct the line, or copy the file again if it is cut short."

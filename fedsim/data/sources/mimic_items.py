@@ -1,4 +1,4 @@
-"""The 17 variables of Harutyunyan et al.'s MIMIC benchmark: item ids, units and ranges."""
+"""What MIMIC's items mean: Harutyunyan et al.'s 17 variables, and our reading of HRP-OG's attributes."""
 
 from fedsim.models.schema import Feature
 
@@ -74,11 +74,54 @@ VARIABLES: tuple[Variable, ...] = (
     ),
 )
 
-STATIC = (
-    Feature(
-        name="age", unit="years", possible=(0, 400), valid=(0, 90)
-    ),  # ages over 89 are masked as about 300
-    Feature(name="sex", categories=("female", "male")),
+FEATURES = {feature.name: feature for feature, _ in VARIABLES}
+AGE = Feature(name="age", unit="years", possible=(0, 400), valid=(0, 90))  # over 89 is masked as about 300
+SEX = Feature(name="sex", categories=("female", "male"))
+
+
+def _alarms(
+    name: str, unit: str, highest: float, low: tuple[int, int], high: tuple[int, int]
+) -> list[Variable]:
+    return [
+        (Feature(name=f"{end} {name} alarm", unit=unit, possible=(0, highest)), {AS_IS: items})
+        for end, items in (("low", low), ("high", high))
+    ]
+
+
+def _described(name: str, items: tuple[int, int], patterns: dict[str, str]) -> Variable:
+    """A category for the first pattern that the charted text matches, or else `other`."""
+    matches = " ".join(
+        f"WHEN regexp_matches(lower(text), '{pattern}') THEN {index}"
+        for index, pattern in enumerate([*patterns.values(), "."])
+    )
+    return Feature(name=name, categories=(*patterns, "other")), {f"CASE {matches} END": items}
+
+
+_RHYTHMS = {
+    "sinus": "normal sinus|sinus rhythm",
+    "sinus tachycardia": "sinus tachy",
+    "sinus bradycardia": "sinus brady",
+    "atrial fibrillation or flutter": "atrial f",
+    "paced": "paced",
+    "block": "block",
+}
+_BREATHING = {"regular": "^regular", "tachypneic": "tachypne", "irregular": "irregular"}
+_ACTIVITIES = {"bed rest": "bedrest", "sitting": "chair|dangle|commode", "walking": "ambulate"}
+_ALSO_ATTRIBUTES = (
+    *("heart rate", "respiratory rate", "weight", "temperature"),
+    *("systolic pressure", "diastolic pressure", "mean pressure"),
+)
+# With age, these are the paper's 20.
+HYPERTENSION_VARIABLES: tuple[Variable, ...] = (
+    *(variable for variable in VARIABLES if variable[0].name in _ALSO_ATTRIBUTES),
+    *_alarms("heart rate", "/min", 300, (5815, 220047), (8549, 220046)),
+    *_alarms("oxygen saturation", "%", 100, (5820, 223770), (8554, 223769)),
+    *_alarms("respiratory rate", "/min", 150, (5819, 224162), (8553, 224161)),
+    *_alarms("arterial pressure", "mmHg", 300, (5813, 220056), (8547, 220058)),
+    (Feature(name="central venous pressure", unit="mmHg", possible=(-10, 50)), {AS_IS: (113, 220074)}),
+    _described("heart rhythm", (212, 220048), _RHYTHMS),
+    _described("respiratory pattern", (617, 223985), _BREATHING),
+    _described("activity", (31, 224084), _ACTIVITIES),
 )
 
 

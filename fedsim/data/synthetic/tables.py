@@ -11,7 +11,8 @@ import pyarrow.csv
 
 from fedsim.data.cache import cache_entry
 from fedsim.data.sources.mimic3 import SYNTHETIC_MARKER, SYNTHETIC_YEARS
-from fedsim.data.synthetic.charting import LAB_ITEMS, chart
+from fedsim.data.synthetic.charting import LAB_ITEMS, SYSTOLIC, chart
+from fedsim.data.synthetic.hypertension import chart_settings, diagnoses, draw_hypertension
 from fedsim.data.synthetic.population import HOSPITALS, Population, draw_population
 from fedsim.errors import FedsimError
 from fedsim.models.samples import Array
@@ -102,7 +103,14 @@ def _tables(
     yield "ICUSTAYS.csv", pa.table(keys | icu_stays)
     yield SYNTHETIC_YEARS, pa.table({"hadm_id": admission, "year": column["year"]})
 
-    for events in chart(population, random):
+    charted = list(chart(population, random))
+    pressures = pd.concat(events[events["itemid"].isin(SYSTOLIC.items)] for events in charted)
+    systolic = pressures.groupby("stay")["valuenum"].median().reindex(stays.index).to_numpy()
+    codes = diagnoses(population, draw_hypertension(population, systolic, random), random)
+    diagnosed = {name: ids[codes["stay"]] for name, ids in keys.items()}
+    yield "DIAGNOSES_ICD.csv", pa.table(diagnosed | {"SEQ_NUM": codes["rank"], "ICD9_CODE": codes["code"]})
+
+    for events in (*charted, *chart_settings(population, systolic, random)):
         stay = events["stay"].to_numpy()
         table = _events(events, {name: ids[stay] for name, ids in keys.items()}, entered[stay])
         in_lab = events["itemid"].isin(LAB_ITEMS).to_numpy()

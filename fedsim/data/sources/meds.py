@@ -1,0 +1,188 @@
+"""MEDS, the Medical Event Data Standard: a label file's predictions, each from the hours that precede it."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from pydantic import Field
+
+from fedsim.data.cells import as_code, complaint, first_reason, quoted
+from fedsim.data.declared import DECIMALS, MAX_FEATURES, DeclaredFeature, Words, category_index
+from fedsim.data.groupings import CALENDAR, require_calendar_time
+from fedsim.data.layout import read_layout
+from fedsim.data.source import RANDOM, Extract, Grouping, Origin, Source
+from fedsim.data.sources.mimic_items import AGE, SEX
+from fedsim.data.tables import Columns, file_literal, first_row, require_keys, scan
+from fedsim.errors import FedsimError
+from fedsim.models.schema import Schema
+from fedsim.models.settings import find_spelling
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
+
+_SPLITS = {"train": "train", "tuning": "validation", "held_out": "test"}
+
+
+class CodedFeature(DeclaredFeature):
+    codes: Words = Field(min_length=1)  # one that ends in * stands for all that begin so
+    count: bool = False  # how often the codes occur, in place of their values
+
+
+class Meds(Source):
+    labels: str = "labels"  # a file, or a folder of Parquet files; within the data folder unless absolute
+    splits: str | None = "metadata/subject_splits.parquet"  # None splits the subjects by hash
+    features: dict[str, CodedFeature] = Field(min_length=1, max_length=MAX_FEATURES)
+    hours: int = Field(default=48, ge=1, le=1_000)
+    female: Words = ("GENDER//F",)
+    male: Words = ("GENDER//M",)
+    origin: Origin = "real"
+
+    def _find(self, name: str, fix: str) -> list[Path]:
+        place = self.folder / Path(name).expanduser()
+        shards = [path for path in place.rglob("*.parquet") if not _is_hidden(path.relative_to(place))]
+        if not (paths := [place] if place.is_file() else sorted(shards)):
+            raise FedsimError(f"{place} does not exist, or holds no Parquet file. {fix}.")
+        return paths
+
+    def _shards(self) -> list[Path]:
+        return self._find("data", "Give the folder that holds a MEDS data set's data and metadata")
+
+    def _label_files(self) -> list[Path]:
+        return self._find(
+            self.labels, "Set data.labels to a table of subject_id, prediction_time, boolean_value"
+        )
+
+    def _split_files(self) -> list[Path]:
+        return self._find(self.splits, "Set data.splits to that file, or to null") if self.splits else []
+
+    def files(self) -> list[Path]:
+        return [*self._shards(), *self._label_files(), *self._split_files()]
+
+    def read(self, database: "DuckDBPyConnection", labelled: bool) -> Extract:
+        self._view_events(database)
+        groups = self._read_labels(database, labelled)
+        own_splits = labelled and self.splits is not None
+        self._read_splits(database, self._split_files() if own_splits else [])
+        rules = {"no event in the data files": "NOT coalesce(recorded, false)"}
+        rules |= {"no label": "label IS NULL"} if labelled else {}
+        rules |= {f"in none of the splits {', '.join(_SPLITS)}": "own_split IS NULL"} if own_splits else {}
+        database.execute(f"""
+            CREATE TABLE stays AS
+            WITH subjects AS (
+                SELECT subject_id, true AS recorded, min(time) FILTER (code = 'MEDS_BIRTH') AS born,
+                    bool_or({_matches(self.female)}) AS female, bool_or({_matches(self.male)}) AS male
+                FROM events GROUP BY subject_id)
+            SELECT labels.*, subject_id::VARCHAR AS patient, own_split, 'hospital' AS hospital,
+                (epoch(prediction_time) - epoch(born)) / (365.25 * 86400) AS static_0,
+                CASE WHEN female <> male THEN male::INTEGER END AS static_1, {first_reason(rules)} AS excluded
+            FROM labels LEFT JOIN subjects USING (subject_id) LEFT JOIN splits USING (subject_id)""")
+        series = tuple(
+            feature.feature(name).model_copy(update={"combine": "sum"} if feature.count else {})
+            for name, feature in self.features.items()
+        )
+        return Extract(
+            schema=Schema(series=series, static=(AGE, SEX), max_length=self.hours),
+            events=self._events(),
+            exclusions=tuple(rules),
+            groupings={
+                "the whole data set": Grouping("one hospital", self.origin, column="hospital"),
+                **groups,
+            },
+            origin=self.origin,
+            note="a MEDS data set",
+            hours=self.hours,
+            own_splits=own_splits,
+            decimals=DECIMALS,
+        )
+
+    def _view_events(self, database: "DuckDBPyConnection") -> None:
+        needs_text = any(feature.categories for feature in self.features.values())
+        columns = ["subject_id", "time", "code", "numeric_value", *(["text_value"] if needs_text else [])]
+        shards = self._shards()
+        for shard in shards:
+            read_layout(shard, columns).require(columns)
+        database.execute(f"""CREATE VIEW events AS
+            SELECT subject_id::BIGINT AS subject_id, time::TIMESTAMP AS time, code::VARCHAR AS code,
+                numeric_value::DOUBLE AS number, {"text_value" if needs_text else "NULL"}::VARCHAR AS text
+            FROM read_parquet([{", ".join(map(file_literal, shards))}], union_by_name = true,
+                hive_partitioning = false)""")
+
+    def _read_labels(self, database: "DuckDBPyConnection", labelled: bool) -> dict[str, Grouping]:
+        """Makes `labels`, with a column for each grouping that the scenario names."""
+        columns: Columns = {"subject_id": "integer", "prediction_time": "time", "boolean_value": "text"}
+        paths, groupings, selected = self._label_files(), {}, []
+        names = [name for name in self.named_groupings if labelled and not find_spelling(name, [RANDOM])]
+        dated = False
+        for index, name in enumerate(names):
+            alias, part = f"group_{index}", find_spelling(name, CALENDAR)
+            if part and not read_layout(paths[0], columns).has(name):
+                selected.append(f", {CALENDAR[part].format('prediction_time')} AS {alias}")
+                groupings[name] = Grouping(
+                    f"the {part} of the prediction", as_periods=self.origin, column=alias
+                )
+                dated = True
+            else:
+                columns = {**columns, alias: (name, "text")}
+                selected.append(f", {as_code(alias)} AS {alias}")
+                groupings[name] = Grouping(f"the label file's {name}", self.origin, self.origin, column=alias)
+        label = category_index("boolean_value", {"no": (), "yes": ()})
+        parts = [
+            f"""SELECT subject_id, prediction_time {"".join(selected)},
+                subject_id || '/' || strftime(prediction_time, '%Y-%m-%d %H:%M:%S') AS stay,
+                CASE WHEN boolean_value NOT NULL THEN coalesce({label},
+                    {complaint(path, "boolean_value", "boolean_value", "is not true or false. Correct it")})
+                END AS label
+            FROM {scan(path, columns, self.spelling, optional=() if labelled else ["boolean_value"])}"""
+            for path in paths
+        ]
+        database.execute(f"CREATE TABLE labels AS {' UNION ALL '.join(parts)}")
+        place = self.folder / self.labels
+        if first_row(database, "FROM labels WHERE stay IS NULL"):
+            raise FedsimError(
+                f"{place}: a row has no subject_id or prediction_time. Fill it in or remove it."
+            )
+        require_keys(database, "labels", place, "stay")
+        if dated:
+            require_calendar_time(database, place, "SELECT prediction_time FROM labels")
+        return groupings
+
+    def _read_splits(self, database: "DuckDBPyConnection", paths: list[Path]) -> None:
+        database.execute("CREATE TABLE splits (subject_id BIGINT, own_split VARCHAR)")
+        ours = first_reason({split: f"lower(split) = {quoted(theirs)}" for theirs, split in _SPLITS.items()})
+        for path in paths:
+            rows = scan(path, {"subject_id": "integer", "split": "text"}, self.spelling)
+            database.execute(f"INSERT INTO splits SELECT subject_id, {ours} FROM {rows}")
+            require_keys(database, "splits", path, "subject_id")
+
+    def _events(self) -> str:
+        features = list(self.features.values())
+        memberships = ", ".join(
+            f"CASE WHEN {_matches(feature.codes)} THEN {index} END" for index, feature in enumerate(features)
+        )
+        values = " ".join(f"WHEN {index} THEN {_value(feature)}" for index, feature in enumerate(features))
+        any_code = _matches(tuple(code for feature in features for code in feature.codes))
+        return f"""
+            WITH coded AS (SELECT *, unnest([{memberships}]) AS feature FROM events WHERE {any_code})
+            SELECT stay, feature, {self.hours} - (epoch(prediction_time) - epoch(time)) / 3600 AS hour,
+                (CASE feature {values} END)::DOUBLE AS value,
+                CASE WHEN stay IS NULL THEN 'not in the {self.hours} hours before a prediction' END AS problem
+            FROM (FROM coded WHERE feature NOT NULL) AS coded
+            LEFT JOIN labels ON coded.subject_id = labels.subject_id
+                AND time BETWEEN prediction_time - INTERVAL {self.hours} HOUR AND prediction_time"""
+
+
+def _is_hidden(path: Path) -> bool:
+    return any(part.startswith(".") for part in path.parts)
+
+
+def _matches(codes: tuple[str, ...]) -> str:
+    tests = [
+        f"starts_with(code, {quoted(code[:-1])})" if code.endswith("*") else f"code = {quoted(code)}"
+        for code in codes
+    ]
+    return f"({' OR '.join(tests) or 'false'})"
+
+
+def _value(feature: CodedFeature) -> str:
+    if feature.count:
+        return "1"
+    return category_index("text", feature.categories) if feature.categories else "nullif(number, 'NaN')"

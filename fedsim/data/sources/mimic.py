@@ -1,0 +1,181 @@
+"""What MIMIC-III and MIMIC-IV share: the tasks, the cohort rules and the reading of measurements."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+from pydantic import Field
+
+from fedsim.data.cells import first_reason
+from fedsim.data.source import Extract, Grouping, Origin, Source
+from fedsim.data.sources import mimic_items
+from fedsim.data.tables import Columns, require_keys, scan
+from fedsim.models.schema import Schema
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
+
+READMISSION_DAYS = 30
+CARE_UNITS = Grouping("the first care units of one hospital, standing in for hospitals")
+MEASUREMENT: Columns = {
+    "hadm_id": "integer",
+    "itemid": "integer",
+    "charttime": "time",
+    "value": "verbatim",
+    "valuenum": "reading",
+}
+_OUTCOME_COLUMNS = ("dod", "dischtime", "deathtime", "hospital_expire_flag")
+# ICD-9 401 to 405 and ICD-10 I10 to I16. No ICD-9 code starts with I, and no ICD-10 code with a digit.
+_HYPERTENSION_CODE = "^(40[1-5]|I1[0-6])"
+_LABELS = {
+    "mortality": "died",
+    # An admission that begins before the last one has ended is a transfer.
+    "readmission": f"""EXISTS (FROM admissions AS later WHERE later.admitted_patient = icu.subject_id
+        AND later.admittime > icu.dischtime
+        AND later.admittime <= icu.dischtime + INTERVAL {READMISSION_DAYS} DAY)""",
+    "hypertension": "(SELECT hypertensive FROM diagnosed WHERE diagnosed.hadm_id = icu.hadm_id)",
+}
+
+
+class Mimic(Source):
+    task: Literal["mortality", "readmission", "hypertension"] = "mortality"
+    hours: int = Field(default=48, ge=1, le=1_000)
+    max_visits: int = Field(default=10, ge=1, le=1_000)  # in a sample of the hypertension task
+
+    def reads_diagnoses(self, labelled: bool) -> bool:
+        return self.task == "hypertension" and (labelled or self.earlier_diagnoses)
+
+    @property
+    def _variables(self) -> tuple[mimic_items.Variable, ...]:
+        return mimic_items.HYPERTENSION_VARIABLES if self.task == "hypertension" else mimic_items.VARIABLES
+
+    def load_tables(
+        self,
+        database: "DuckDBPyConnection",
+        tables: dict[str, Path],
+        patients: Columns,
+        admissions: Columns,
+        icu_stays: Columns,
+        labelled: bool,
+    ) -> None:
+        """Loads the three tables about stays, with the columns of this release beside the common ones."""
+        columns: dict[str, Columns] = {
+            "patients": {"subject_id": "integer", **patients},
+            "admissions": {
+                "hadm_id": "integer",
+                "admitted_patient": ("subject_id", "integer"),
+                "admittime": "time",
+                "dischtime": "time",
+                **admissions,
+            },
+            "icustays": {
+                "subject_id": "integer",
+                "hadm_id": "integer",
+                "first_careunit": "text",
+                "last_careunit": "text",
+                "intime": "time",
+                "outtime": "time",
+                **icu_stays,
+            },
+        }
+        for name, typed in columns.items():
+            rows = scan(tables[name], typed, self.spelling, optional=() if labelled else _OUTCOME_COLUMNS)
+            database.execute(f"CREATE TABLE {name} AS FROM {rows}")
+        ended = ["dischtime"] if labelled else []
+        require_keys(database, "admissions", tables["admissions"], "hadm_id", "admittime", *ended)
+        require_keys(database, "icustays", tables["icustays"], "icustay_id", "subject_id", "hadm_id")
+
+    def select_stays(
+        self,
+        database: "DuckDBPyConnection",
+        tables: dict[str, Path],
+        derived: Mapping[str, str],
+        codes: Columns,
+        labelled: bool,
+    ) -> tuple[str, ...]:
+        """Makes `stays` and returns the exclusions. `derived` has `age`, `moved`, `died` and groupings."""
+        label = _LABELS[self.task] if labelled or self.reads_diagnoses(labelled) else "NULL"
+        if self.reads_diagnoses(labelled):
+            diagnoses = scan(tables["diagnoses_icd"], {"hadm_id": "integer", **codes}, self.spelling)
+            database.execute(f"""CREATE TABLE diagnosed AS
+                SELECT hadm_id, bool_or(regexp_matches(upper(code), '{_HYPERTENSION_CODE}')) AS hypertensive
+                FROM {diagnoses} GROUP BY ALL""")
+        rules = self._rules(labelled)
+        derived = {**derived, "died": f"coalesce({derived['died']}, false)"}
+        database.execute(f"""
+            CREATE TABLE stays AS
+            WITH icu AS (
+                SELECT *, {", ".join(f"{value} AS {name}" for name, value in derived.items())}
+                FROM icustays LEFT JOIN admissions USING (hadm_id) LEFT JOIN patients USING (subject_id)),
+            labelled AS (SELECT *, ({label})::INTEGER AS label FROM icu)
+            SELECT icustay_id::VARCHAR AS stay, subject_id::VARCHAR AS patient, icustay_id, hadm_id, intime,
+                label, epoch(intime) / 86400 AS time, {", ".join(derived)}, age AS static_0,
+                CASE upper(gender[1]) WHEN 'F' THEN 0 WHEN 'M' THEN 1 END AS static_1,
+                {first_reason(rules)} AS excluded
+            FROM labelled""")
+        return tuple(rules)
+
+    def _rules(self, labelled: bool) -> dict[str, str]:
+        """The reasons to leave a stay out, in order."""
+        rules = {"no matching patient or admission": "admittime IS NULL OR (age IS NULL AND intime NOT NULL)"}
+        if self.task == "hypertension":
+            rules["without times"] = "intime IS NULL"
+            rules["a later ICU stay of an admission"] = (
+                "row_number() OVER (PARTITION BY hadm_id ORDER BY intime, icustay_id) > 1"
+            )
+            rules["younger than 18"] = "age < 18"
+            return rules | ({"no diagnoses listed": "label IS NULL"} if labelled else {})
+        rules |= {
+            "moved between wards or units": "moved",
+            "one of several ICU stays in an admission": (
+                "count(*) FILTER (NOT moved) OVER (PARTITION BY hadm_id) > 1"
+            ),
+            "younger than 18": "age < 18",
+            f"shorter than {self.hours} hours, or without times": (
+                f"NOT coalesce(outtime >= intime + INTERVAL {self.hours} HOUR, false)"
+            ),
+        }
+        return rules | ({"died in the admission": "died"} if labelled and self.task == "readmission" else {})
+
+    def events(self, tables: dict[str, Path], chart_columns: Columns) -> str:
+        """The chart's columns include `icustay_id`, and `error` where the release has it."""
+        items = "itemid", mimic_items.item_ids(self._variables)
+        chart = scan(tables["chartevents"], chart_columns, self.spelling, items)
+        lab = scan(tables["labevents"], MEASUREMENT, self.spelling, items)
+        flagged = "WHEN error = 1 THEN 'marked as an error'" if "error" in chart_columns else ""
+        return f"""
+            WITH measured AS (
+                SELECT * EXCLUDE (value), value AS text,
+                    coalesce(valuenum, try_cast(value AS DOUBLE)) AS number
+                FROM (FROM {chart} UNION ALL BY NAME FROM {lab}))
+            SELECT CASE WHEN coalesce(measured.icustay_id = kept.icustay_id, true) THEN stay END AS stay,
+                {mimic_items.feature_and_value(self._variables)},
+                (epoch(charttime) - epoch(intime)) / 3600 AS hour,
+                CASE WHEN hadm_id IS NULL THEN 'no admission' {flagged} END AS problem
+            FROM measured LEFT JOIN (FROM stays WHERE excluded IS NULL) AS kept USING (hadm_id)"""
+
+    def extract(
+        self,
+        events: str,
+        exclusions: tuple[str, ...],
+        groupings: dict[str, Grouping],
+        origin: Origin,
+        note: str,
+    ) -> Extract:
+        series = tuple(feature for feature, _ in self._variables)
+        schema = Schema(series=series, static=(mimic_items.AGE, mimic_items.SEX), max_length=self.hours)
+        if self.task == "hypertension":
+            schema = Schema(
+                series=series, static=(mimic_items.AGE,), step="visit", max_length=self.max_visits
+            )
+        return Extract(
+            schema=schema,
+            events=events,
+            exclusions=exclusions,
+            groupings=groupings,
+            origin=origin,
+            note=note,
+            hours=self.hours,
+            drop_empty_stays=True,
+            min_visits=2 if self.task == "hypertension" else 1,
+        )
