@@ -1,41 +1,93 @@
-"""A site's validation and test scores, as histograms."""
+"""A site's validation and test scores, as histograms, and its sums for explaining PRISM."""
+
+import hashlib
 
 import numpy as np
 
+from fedsim.clients.disclosure import grouped_units, merge_small, merge_small_nested, patient_units
 from fedsim.clients.shard import Shard
 from fedsim.clients.workbench import Workbench
-from fedsim.metrics import Histogram
+from fedsim.metrics import Histogram, risk_bins
+from fedsim.models.base import Model
+from fedsim.models.batch import Batch
+from fedsim.models.prism.explanation import explain
 from fedsim.models.samples import Array, Arrays
-from fedsim.protocol.messages import Action, Handler, Packet, Scores, Task
+from fedsim.protocol.messages import CELL_COLUMNS, Action, Handler, Packet, Scores, Task
+from fedsim.subgroups import KINDS, group_codes
 
 
 class Scorer:
     def __init__(self, shard: Shard, bench: Workbench, deployed: bool) -> None:
         self._shard, self._bench, self._deployed = shard, bench, deployed
+        self._test = shard.split("test")
+        sites, self._site_of_test = np.unique(shard.sites[self._test], return_inverse=True)
+        self._sites = tuple(sites.tolist())
 
     def handlers(self) -> dict[Action, Handler]:
-        return {Action.VALIDATE: self._validate, Action.SCORE: self._score}
+        return {Action.VALIDATE: self._validate, Action.SCORE: self._score, Action.EXPLAIN: self._explain}
 
-    def _log_odds(self, split: str, task: Task, weights: Arrays) -> Array:
+    def _loaded(self, split: str, task: Task, weights: Arrays) -> tuple[Model, Batch]:
         lesson = self._bench.lesson(split, task.model, weights, self._shard.split(split))
-        return lesson.model.log_odds(lesson.batch)
+        return lesson.model, lesson.batch
 
     def _validate(self, task: Task, weights: Arrays) -> Packet:
-        rows, histogram = self._shard.split("validation"), Histogram.pooled([])
-        if self._shard.count_patients(rows) >= task.min_cell:
-            histogram = Histogram.of(self._log_odds("validation", task, weights), self._shard.labels[rows])
+        """Patients join `min_cell` at a time in every arm, so no two histograms differ by fewer."""
+        shard, histogram, key = self._shard, Histogram.pooled([]), (task.arrived, task.min_cell)
+        arrival = self._bench.cached("validation arrival", key, lambda: shard.arrival(*key, "validation"))
+        arrived = np.isin(shard.split("validation"), np.concatenate([arrival.past, arrival.new]))
+        if arrived.any():
+            model, batch = self._loaded("validation", task, weights)
+            log_odds = model.log_odds(batch.take(batch.lengths.new_tensor(np.flatnonzero(arrived))))
+            histogram = Histogram.of(log_odds, shard.labels[shard.split("validation")[arrived]])
         return Packet(arrays={"histogram": histogram.table()})
 
     def _score(self, task: Task, weights: Arrays) -> Packet:
-        shard, rows = self._shard, self._shard.split("test")
-        log_odds = self._log_odds("test", task, weights) if weights and len(rows) else None
-        sites, site_of_row = np.unique(shard.sites[rows], return_inverse=True)
-        period_of_row = np.array([task.periods.index(period) for period in shard.periods[rows]], np.int64)
-        cells = [np.zeros((0, 5), np.int64)]
-        for site, period in sorted(set(zip(site_of_row.tolist(), period_of_row.tolist(), strict=True))):
-            inside = (site_of_row == site) & (period_of_row == period)
-            table = Histogram.of(
-                None if log_odds is None else log_odds[inside], shard.labels[rows[inside]]
-            ).table()
-            cells.append(np.column_stack([np.tile([site, period], (len(table), 1)), table]))
-        return Packet(Scores(sites=tuple(sites.tolist())).model_dump(), {"cells": np.concatenate(cells)})
+        min_cell = task.min_cell if self._deployed else 1
+        patients = self._shard.count_patients(self._test)
+        if patients < min_cell:
+            no_cells = np.zeros((0, len(CELL_COLUMNS)), np.int64)
+            return Packet(Scores(sites=(), left_out=patients).model_dump(), {"cells": no_cells})
+        log_odds = None
+        if weights:
+            model, batch = self._loaded("test", task, weights)
+            log_odds = model.log_odds(batch)
+        key, outcomes = (task.periods, min_cell), self._shard.labels[self._test]
+        labels = self._bench.cached("test labels", key, lambda: self._labels(*key))
+        cells = np.column_stack([labels, risk_bins(log_odds, len(outcomes)), outcomes == 0, outcomes == 1])
+        # Sorted, since the order of the rows would be that of the records.
+        return Packet(Scores(sites=self._sites).model_dump(), {"cells": cells[np.lexsort(cells.T[::-1])]})
+
+    def _labels(self, periods: tuple[str, ...], min_cell: int) -> Array:
+        """Each test stay's site, period, subgroups and unit. They are the same in every arm and stage."""
+        shard, rows = self._shard, self._test
+        patients, static = shard.patients[rows], shard.samples.static[shard.positions[rows]]
+        subgroups = [group_codes(shard.schema, kind, static) for kind in KINDS]
+        labels = np.column_stack([[periods.index(period) for period in shard.periods[rows]], *subgroups])
+        if min_cell == 1:
+            return np.column_stack([self._site_of_test, labels, patient_units(patients)])
+        secret = hashlib.sha256(shard.samples.series[shard.positions[rows]].tobytes()).hexdigest()
+        units = grouped_units(patients, min_cell, secret)
+        return np.column_stack([self._site_of_test, merge_small_nested(labels, patients, min_cell), units])
+
+    def _explain(self, task: Task, weights: Arrays) -> Packet:
+        """Sums over the test stays. `min_cell` holds in simulation too, since the report shows them."""
+        shard = self._shard
+        if shard.count_patients(self._test) < task.min_cell:
+            return Packet(Scores(sites=()).model_dump())
+        explanation, members = explain(*self._loaded("test", task, weights)), [np.zeros((0, 4), np.int64)]
+        for site in range(len(self._sites)):
+            inside = self._site_of_test == site
+            rows = self._test[inside]
+            if explanation.nearest_prototype is None or shard.count_patients(rows) < task.min_cell:
+                continue
+            nearest = merge_small(explanation.nearest_prototype[inside], shard.patients[rows], task.min_cell)
+            prototypes, position, stays = np.unique(nearest, return_inverse=True, return_counts=True)
+            events = np.bincount(position, shard.labels[rows]).astype(np.int64)
+            members.append(np.column_stack([np.full(len(stays), site), prototypes, stays, events]))
+        sums = {
+            "stays": np.array([len(self._test)]),
+            "attention": explanation.attention,
+            "confidence": explanation.confidence.sum(axis=0, dtype=np.float64),
+            "members": np.concatenate(members),
+        }
+        return Packet(Scores(sites=self._sites).model_dump(), sums)

@@ -1,4 +1,4 @@
-"""One hospital's part of a cohort, and when its training samples arrive."""
+"""One hospital's part of a cohort, and when its samples arrive."""
 
 from dataclasses import dataclass
 
@@ -10,7 +10,7 @@ from fedsim.models.samples import Array
 
 @dataclass(frozen=True)
 class Arrival:
-    """Rows of a shard's training samples."""
+    """Rows of a shard's samples."""
 
     new: Array
     past: Array
@@ -33,18 +33,16 @@ class Shard:
     def count_patients(self, rows: Array) -> int:
         return len(set(self.patients[rows].tolist()))
 
-    def arrival(self, periods: tuple[str, ...] | None, min_cell: int) -> Arrival:
+    def arrival(self, periods: tuple[str, ...] | None, min_cell: int, split: str = "train") -> Arrival:
         """What there is in the last of `periods`, or with None, when everything arrives at once.
 
         Fewer than `min_cell` patients wait, and count as new in the next period.
         """
-        training = self.split("train")
-        stages = (
-            [training] if periods is None else [training[self.periods[training] == name] for name in periods]
-        )
-        past = new = waiting = training[:0]
+        rows = self.split(split)
+        stages = [rows] if periods is None else [rows[self.periods[rows] == name] for name in periods]
+        past = new = waiting = rows[:0]
         for arriving in stages:
             past, waiting = np.concatenate([past, new]), np.concatenate([waiting, arriving])
             enough = self.count_patients(waiting) >= min_cell
-            new, waiting = (waiting, training[:0]) if enough else (training[:0], waiting)
+            new, waiting = (waiting, rows[:0]) if enough else (rows[:0], waiting)
         return Arrival(new, past)

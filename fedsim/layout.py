@@ -5,6 +5,8 @@ from pathlib import Path
 from urllib.parse import quote
 
 JOB_FORMAT_VERSION = 1
+# In a deployment's scores, the period and the subgroup of stays whose own has too few patients.
+MERGED_PERIODS, WITHHELD = "(merged)", "(withheld)"
 
 
 def folder_name(site: str) -> str:
@@ -28,6 +30,14 @@ class JobFolder:
     @property
     def scores(self) -> Path:
         return self.root / "scores.parquet"
+
+    @property
+    def validation(self) -> Path:
+        return self.root / "validation.parquet"
+
+    @property
+    def explanation(self) -> Path:
+        return self.root / "explanation.json"
 
     @property
     def log(self) -> Path:

@@ -13,6 +13,17 @@ UNSCORED = np.iinfo(np.int64).min
 _LARGEST_LOG_ODDS = 30.0
 # With fewer validation events than this, stopping early would follow noise.
 MIN_VALIDATION_EVENTS = 25
+# Patients are dealt to this many units, and the bootstrap resamples units: a patient's stays move together.
+UNITS = 2**12
+
+
+def risk_bins(log_odds: Array | None, stays: int) -> Array:
+    """`log_odds` is None where there is no model."""
+    if log_odds is None:
+        return np.full(stays, UNSCORED)
+    if np.isnan(log_odds).any():
+        raise FloatingPointError("the model gave a risk that is not a number")
+    return np.rint(log_odds.clip(-_LARGEST_LOG_ODDS, _LARGEST_LOG_ODDS) * BINS_PER_LOG_ODDS).astype(np.int64)
 
 
 @dataclass(frozen=True)
@@ -25,12 +36,7 @@ class Histogram:
 
     @classmethod
     def of(cls, log_odds: Array | None, labels: Array) -> "Histogram":
-        bins = np.full(len(labels), UNSCORED)
-        if log_odds is not None:
-            if np.isnan(log_odds).any():
-                raise FloatingPointError("the model gave a risk that is not a number")
-            bins = np.rint(log_odds.clip(-_LARGEST_LOG_ODDS, _LARGEST_LOG_ODDS) * BINS_PER_LOG_ODDS)
-        return cls.from_table(np.column_stack([bins.astype(np.int64), labels == 0, labels == 1]))
+        return cls.from_table(np.column_stack([risk_bins(log_odds, len(labels)), labels == 0, labels == 1]))
 
     @classmethod
     def from_table(cls, table: Array) -> "Histogram":

@@ -1,32 +1,84 @@
-"""Scoring a model at the sites."""
+"""Calibrating, scoring and explaining a model at the sites."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
 from fedsim.data.cohort import ALL
-from fedsim.metrics import Histogram
-from fedsim.models.samples import Arrays
-from fedsim.protocol.messages import Action, Scores, Task
-from fedsim.server.replies import Form
+from fedsim.metrics import BINS_PER_LOG_ODDS, UNITS, Histogram
+from fedsim.models.prism.explanation import explainable
+from fedsim.models.samples import Array, Arrays
+from fedsim.protocol.messages import CELL_COLUMNS, MERGED, Action, Scores, Task
+from fedsim.server.calibration import calibrated, choose_threshold, fit_calibration
+from fedsim.server.replies import Form, Reply
 from fedsim.server.sites import Sites
 
 
 def validation_histogram(sites: Sites, members: Sequence[str], task: Task, weights: Arrays) -> Histogram:
-    replies = sites.ask(members, Action.VALIDATE, task, weights)
-    tables = [reply.arrays({"histogram": Form(np.int64, (None, 3))})["histogram"] for reply in replies]
-    return Histogram.from_table(np.concatenate(tables))
+    parts = []
+    for reply in sites.ask(members, Action.VALIDATE, task, weights):
+        table = reply.arrays({"histogram": Form(np.int64, (None, 3))})["histogram"]
+        if (table[:, 1:] < 0).any() or (table[:, 1:].sum(axis=1) == 0).any():
+            raise reply.refuse("impossible scores")
+        parts.append(Histogram.from_table(table))
+    return Histogram.pooled(parts)
 
 
 def assess(sites: Sites, members: Sequence[str], task: Task, weights: Arrays) -> tuple[Arrays, Arrays]:
-    """Ends a stage. Returns the weights to keep, and each site's period, bin, negatives, positives."""
+    """Ends a stage. Returns the calibrated weights, and the arrays that `server.score_files` writes."""
     scores: Arrays = {}
+    if weights:
+        weights, validation = _calibrate(sites, members, task, weights)
+        scores["validation"] = validation.table()
+    threshold = weights.get("calibration.threshold", 0) * BINS_PER_LOG_ODDS
     for reply in sites.ask(members, Action.SCORE, task, weights):
-        names = reply.fields(Scores).sites
-        cells = reply.arrays({"cells": Form(np.int64, (None, 5))})["cells"]
-        if reply.site != ALL and set(names) - {reply.site}:
-            raise reply.refuse("scores in another site's name")
-        if (cells[:, [0, 1, 3, 4]] < 0).any() or (cells[:, :2] >= [len(names), len(task.periods)]).any():
+        cells = reply.arrays({"cells": Form(np.int64, (None, len(CELL_COLUMNS)))})["cells"]
+        period, unit, bins, counts = cells[:, 1], cells[:, -4], cells[:, -3], cells[:, -2:]
+        known = np.isin(period, [MERGED, *range(len(task.periods))]) & (unit >= 0) & (unit < UNITS)
+        if not known.all() or (counts < 0).any() or (counts.sum(axis=1) == 0).any():
             raise reply.refuse("impossible scores")
-        scores |= {name: cells[cells[:, 0] == index, 1:] for index, name in enumerate(names)}
+        scores |= _by_site(reply, "cells", np.column_stack([cells, bins > threshold]))
+        scores[f"left_out/{reply.site}"] = np.array([reply.fields(Scores).left_out])
+    if weights and task.arrived == task.periods and explainable(task.model):
+        scores |= _explanation(sites, members, task, weights)
     return weights, scores
+
+
+def _calibrate(sites: Sites, members: Sequence[str], task: Task, weights: Arrays) -> tuple[Arrays, Histogram]:
+    """The calibrated weights, and their validation histogram."""
+    if task.memory and not task.memory.learns_after_first_period and weights["calibration.fitted"]:
+        return weights, validation_histogram(sites, members, task, weights)
+    raw = validation_histogram(sites, members, task, weights | _calibration(slope=1.0, intercept=0.0))
+    slope, intercept = fit_calibration(raw)
+    histogram = calibrated(raw, slope, intercept)
+    threshold = choose_threshold(histogram)
+    return weights | _calibration(slope=slope, intercept=intercept, threshold=threshold, fitted=1), histogram
+
+
+def _calibration(**buffers: float) -> Arrays:
+    return {f"calibration.{name}": np.array(value, np.float64) for name, value in buffers.items()}
+
+
+def _by_site(reply: Reply, kind: str, rows: Array) -> Arrays:
+    """Splits rows by their first column, an index into the sites that the reply names."""
+    names = reply.fields(Scores).sites
+    if (reply.site != ALL and set(names) - {reply.site}) or not np.isin(rows[:, 0], range(len(names))).all():
+        raise reply.refuse("scores in another site's name")
+    return {f"{kind}/{name}": rows[rows[:, 0] == index, 1:] for index, name in enumerate(names)}
+
+
+def _explanation(sites: Sites, members: Sequence[str], task: Task, weights: Arrays) -> Arrays:
+    features = len(weights["inputs.series.centre"]) + len(weights["inputs.static.centre"])
+    forms = {
+        "stays": Form(np.int64, (1,)),
+        "attention": Form(np.float64, (features, features)),
+        "confidence": Form(np.float64, (features,)),
+        "members": Form(np.int64, (None, 4)),
+    }
+    sums: Arrays = {}
+    for reply in sites.ask(members, Action.EXPLAIN, task, weights):
+        if reply.fields(Scores).sites:
+            arrays = dict(reply.arrays(forms))
+            sums |= _by_site(reply, "members", arrays.pop("members"))
+            sums |= {f"sums/{name}": sums.get(f"sums/{name}", 0) + part for name, part in arrays.items()}
+    return sums

@@ -14,6 +14,11 @@ from fedsim.models.samples import Arrays
 from fedsim.models.settings import Settings
 from fedsim.scenario.arm import AnyMemory, AnyModel
 from fedsim.storage import pack_arrays, unpack_arrays
+from fedsim.subgroups import KINDS
+
+# The first four are indices, into Scores.sites, Task.periods and the subgroups' names.
+CELL_COLUMNS = ("site", "period", *KINDS, "unit", "bin", "negatives", "positives")
+MERGED = -1  # in place of an index that too few patients share
 
 
 class Action(StrEnum):
@@ -25,7 +30,10 @@ class Action(StrEnum):
     FIT = "train.fit"  # replies `fitted`
     CONSOLIDATE = "train.consolidate"  # replies Consolidation
     VALIDATE = "evaluate.validation"  # replies `histogram`
-    SCORE = "evaluate.test"  # replies Scores, and `cells`: rows of site, period, bin, negatives, positives
+    SCORE = "evaluate.test"  # replies Scores, and `cells`: rows of CELL_COLUMNS
+    # Replies Scores and, if that names a site, sums over the test stays: `stays`, `attention`, `confidence`,
+    # and `members` as rows of site, prototype, stays, events.
+    EXPLAIN = "evaluate.explanation"
 
 
 class Fault(IntEnum):
@@ -70,6 +78,10 @@ class Task(Settings):
     def period(self) -> str:
         return ALL if self.memory is None else self.periods[self.stage]
 
+    @property
+    def arrived(self) -> tuple[str, ...]:
+        return self.periods if self.memory is None else self.periods[: self.stage + 1]
+
 
 class Attendance(Settings):
     samples: int = Field(ge=0)  # that the site would train on; 0 if it sits the period out
@@ -84,6 +96,7 @@ class Consolidation(Settings):
 
 class Scores(Settings):
     sites: tuple[str, ...]  # several only for the pooled site of a centralized arm
+    left_out: int = Field(default=0, ge=0)  # test patients, at a deployed site with fewer than min_cell
 
 
 @dataclass(frozen=True)
