@@ -23,7 +23,8 @@ def risk_bins(log_odds: Array | None, stays: int) -> Array:
         return np.full(stays, UNSCORED)
     if np.isnan(log_odds).any():
         raise FloatingPointError("the model gave a risk that is not a number")
-    return np.rint(log_odds.clip(-_LARGEST_LOG_ODDS, _LARGEST_LOG_ODDS) * BINS_PER_LOG_ODDS).astype(np.int64)
+    bins = np.rint(log_odds.clip(-_LARGEST_LOG_ODDS, _LARGEST_LOG_ODDS) * BINS_PER_LOG_ODDS)
+    return np.asarray(bins, np.int64)
 
 
 @dataclass(frozen=True)
