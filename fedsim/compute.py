@@ -1,6 +1,8 @@
 """Where training runs, and the settings that make its results repeat bit for bit."""
 
+import ctypes
 import os
+import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -27,11 +29,21 @@ def choose_device(wanted: str, gpus: float | None = None) -> str:
     return "cuda" if available else "cpu"
 
 
+def reuse_freed_memory() -> None:
+    """By default glibc returns a step's tensors to the system, and the next step faults them in again."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3  # from malloc.h
+        library = ctypes.CDLL(None)
+        library.mallopt(mmap_threshold, 32 * 2**20)
+        library.mallopt(trim_threshold, 512 * 2**20)
+
+
 @contextmanager
 def repeatable(device: str) -> Iterator[None]:
     """One thread, since sums depend on how they are divided; jobs side by side use the other cores."""
     threads, deterministic = torch.get_num_threads(), torch.are_deterministic_algorithms_enabled()
     torch.set_num_threads(1)
+    reuse_freed_memory()
     if device == "cuda":
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
         torch.use_deterministic_algorithms(True, warn_only=True)

@@ -6,61 +6,67 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+_aten = torch.ops.aten
+
+
+def _tanh_(values: Tensor, minus_one: Tensor) -> None:
+    """In place. In float32, torch's tanh is five times slower than this on AMD processors."""
+    if values.dtype == torch.float32 and values.is_cpu:
+        torch.add(minus_one, values.add_(values).sigmoid_(), alpha=2, out=values)
+    else:
+        values.tanh_()
+
 
 class _Recurrence(torch.autograd.Function):
-    """Autograd would record a dozen small operations per step. Written out, the backward pass needs three."""
+    """A step is one product of `weight` with (state, input, 1), and a few passes within the cache."""
 
     @staticmethod
-    def forward(ctx: Any, driven: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-        """`driven` is the inputs' share of the gates, [step, group, (reset, update, new) * size, sample]."""
-        steps, groups, gates, samples = driven.shape
-        size = gates // 3
-        states = driven.new_empty(steps + 1, groups, size, samples)
-        states[0] = 0
-        # Per step: the reset gate, the update gate, and the state's share of the new value.
-        inner = torch.empty_like(driven)
-        new = torch.empty_like(states[1:])
-        state_at, inner_at, new_at = states.unbind(), inner.unbind(), new.unbind()
-        both_at, driven_both_at = inner[:, :, : 2 * size].unbind(), driven[:, :, : 2 * size].unbind()
-        reset_at, update_at, recalled_at = (part.unbind() for part in inner.split(size, dim=2))
-        for step, driven_new in enumerate(driven[:, :, 2 * size :].unbind()):
-            torch.baddbmm(bias, weight, state_at[step], out=inner_at[step])
-            both_at[step].add_(driven_both_at[step]).sigmoid_()
-            torch.addcmul(driven_new, reset_at[step], recalled_at[step], out=new_at[step]).tanh_()
-            torch.lerp(new_at[step], state_at[step], update_at[step], out=state_at[step + 1])
-        ctx.save_for_backward(weight, states, inner, new)
-        return states[1:]
+    def forward(ctx: Any, inputs: Tensor, weight: Tensor) -> Tensor:
+        """`weight` has four blocks: reset, update, and the input's and state's shares of the new value."""
+        steps, groups, _, samples = inputs.shape
+        size = weight.shape[1] // 4
+        joined = weight.new_empty(steps + 1, groups, weight.shape[2], samples)
+        joined[0, :, :size], joined[:-1, :, size:-1], joined[:, :, -1] = 0, inputs, 1
+        gates = weight.new_empty(steps, groups, 4 * size, samples)
+        states, minus_one = joined[:, :, :size].unbind(), weight.new_full((), -1)
+        views = joined, gates, gates[:, :, : 2 * size], *gates.split(size, dim=2)
+        for step, (source, gate, both, reset, update, new, recalled) in enumerate(zip(*views, strict=False)):
+            torch.bmm(weight, source, out=gate)
+            both.sigmoid_()
+            _tanh_(new.addcmul_(reset, recalled), minus_one)
+            torch.lerp(new, states[step], update, out=states[step + 1])
+        ctx.save_for_backward(weight, joined, gates)
+        return joined[1:, :, :size]
 
     @staticmethod
-    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        weight, states, inner, new = ctx.saved_tensors
-        steps, groups, size, samples = new.shape
-        reset, update, recalled = inner.split(size, dim=2)
-        # How each gate's input changes with the step's output; these do not depend on the gradient.
-        slopes = torch.empty_like(inner)
-        by_reset, by_update, by_recalled = slopes.split(size, dim=2)
-        by_new = torch.ops.aten.tanh_backward(1 - update, new)
-        torch.mul(by_new, reset, out=by_recalled)
-        torch.ops.aten.sigmoid_backward.grad_input(by_new * recalled, reset, grad_input=by_reset)
-        torch.ops.aten.sigmoid_backward.grad_input(states[:-1] - new, update, grad_input=by_update)
-        totals = upstream.clone(memory_format=torch.contiguous_format)
-        total_at, update_at, slope_at = totals.unbind(), update.unbind(), slopes.unbind()
-        by_gate_at, spread_at = (
-            slopes.view(steps, groups, 3, size, samples).unbind(),
-            totals[:, :, None].unbind(),
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, Tensor]:
+        weight, joined, gates = ctx.saved_tensors
+        steps, groups, size, samples = upstream.shape
+        transposed = weight[:, :, : -1 if ctx.needs_input_grad[0] else size].mT.contiguous()
+        by_source = weight.new_empty(steps, groups, transposed.shape[1], samples)
+        by_weight = torch.zeros_like(weight, dtype=torch.promote_types(weight.dtype, torch.float32))
+        by_gate, total, kept = torch.empty_like(gates[0]), *weight.new_zeros(2, groups, size, samples)
+        by_reset, by_update, by_new, by_recalled = by_gate.split(size, dim=1)
+        views = (
+            upstream,
+            by_source,
+            by_source[:, :, :size],
+            joined.mT,
+            joined[:, :, :size],
+            *gates.split(size, 2),
         )
-        transposed = weight.mT
-        weight_gradient = torch.zeros_like(weight)
-        for step, state in reversed(list(enumerate(states[:-1].mT.unbind()))):
-            by_gate_at[step].mul_(spread_at[step])
-            if step:
-                weight_gradient.baddbmm_(slope_at[step], state)
-                total_at[step - 1].addcmul_(total_at[step], update_at[step]).baddbmm_(
-                    transposed, slope_at[step]
-                )
-        bias_gradient = slopes.sum((0, 3))[..., None]
-        torch.mul(by_new, totals, out=by_recalled)  # the inputs' share differs in the third gate alone
-        return slopes, weight_gradient, bias_gradient
+        for direct, to_source, to_state, source, state, reset, update, new, recalled in reversed(
+            list(zip(*views, strict=False))
+        ):
+            torch.mul(total.add_(direct), update, out=kept)
+            _aten.tanh_backward.grad_input(total - kept, new, grad_input=by_new)
+            torch.mul(by_new, reset, out=by_recalled)
+            _aten.sigmoid_backward.grad_input(by_new * recalled, reset, grad_input=by_reset)
+            _aten.sigmoid_backward.grad_input((state - new).mul_(total), update, grad_input=by_update)
+            by_weight.add_(torch.bmm(by_gate, source))
+            torch.bmm(transposed, by_gate, out=to_source)
+            torch.add(kept, to_state, out=total)
+        return by_source[:, :, size:] if ctx.needs_input_grad[0] else None, by_weight
 
 
 class GroupedGRU(nn.Module):
@@ -76,8 +82,14 @@ class GroupedGRU(nn.Module):
         self.state_weight, self.state_bias = uniform(size), uniform(1)
 
     def forward(self, inputs: Tensor) -> Tensor:
-        """From [step, group, input, sample] to [step, group, size, sample]."""
-        weight = torch.cat([self.input_weight, self.input_bias], dim=2)
-        driven = weight @ torch.cat([inputs, torch.ones_like(inputs[:, :, :1])], dim=2)
-        states: Tensor = _Recurrence.apply(driven, self.state_weight, self.state_bias)  # type: ignore[no-untyped-call]
+        """From [step, group, input, sample] to [step, group, size, sample], in the inputs' precision."""
+        size, input_size = self.state_weight.shape[2], self.input_weight.shape[2]
+        of_input = nn.functional.pad(torch.cat([self.input_weight, self.input_bias], 2), (size, 0))
+        no_input = self.state_bias.new_zeros(()).expand(*self.state_bias.shape[:2], input_size)
+        of_state = torch.cat([self.state_weight, no_input, self.state_bias], 2)
+        (input_gates, input_new), (state_gates, state_new) = (
+            part.split(2 * size, 1) for part in (of_input, of_state)
+        )
+        weight = torch.cat([input_gates + state_gates, input_new, state_new], 1).to(inputs.dtype)
+        states: Tensor = _Recurrence.apply(inputs, weight)  # type: ignore[no-untyped-call]
         return states

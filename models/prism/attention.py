@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from fedsim.models.prism.feature_softmax import attend, attention_weights
 from fedsim.models.prism.settings import PrismSettings
 from fedsim.models.prototypes import logit_parameter
 
@@ -23,11 +24,14 @@ class CalibratedAttention(nn.Module):
         self.gamma = nn.Parameter(torch.zeros(feature_count))  # read through softplus, so it stays above 0
         self.epsilon = logit_parameter(0.9)
 
+    def _query(self, last_h: Tensor) -> Tensor:
+        return (
+            (self.query @ last_h.permute(1, 2, 0) / math.sqrt(last_h.shape[2])).permute(2, 1, 0).contiguous()
+        )
+
     def weights(self, h: Tensor, last_h: Tensor) -> Tensor:
         """Eq. 9: alpha as [sample, step, key feature, query feature]."""
-        query = torch.einsum("foi,bfi->bof", self.query, last_h) / math.sqrt(h.shape[2])
-        keys = (self.key @ h).permute(3, 0, 1, 2)
-        return (keys.flatten(1, 2) @ query).view(*keys.shape[:3], -1).softmax(2)
+        return attention_weights(self._query(last_h), self.key @ h)
 
     def confidence(self, attention: Tensor, gaps: Tensor, presence: Tensor) -> Tensor:
         """Eq. 10-11: C as [sample, step, feature], from the attention that each feature gets (eq. 12)."""
@@ -44,11 +48,15 @@ class CalibratedAttention(nn.Module):
         return torch.where(never, unseen, (attention / decay).tanh())
 
     def forward(self, h: Tensor, last_h: Tensor, gaps: Tensor, presence: Tensor) -> tuple[Tensor, Tensor]:
-        """The attended values plus h, as [sample, step, size, feature], and C."""
-        alpha = self.weights(h, last_h)
-        confidence = self.confidence(alpha.mean(3), gaps, presence)
-        values = (self.value @ h).permute(3, 0, 2, 1).contiguous()
-        epsilon = self.epsilon.sigmoid() if self.settings.calibration else torch.ones_like(self.epsilon)
+        """The attended values plus h, as [step, feature, size, sample] like h, and C."""
+        values = self.value @ h
+        attended, received = attend(self._query(last_h), self.key @ h, values)
+        confidence = self.confidence(received.permute(2, 0, 1), gaps, presence)
+        if not self.settings.calibration:
+            return h + attended, confidence
+        epsilon = self.epsilon.sigmoid()
         # C is the same for every query, so its share of eq. 14 is one vector per step.
-        shared = (values * ((1 - epsilon) * confidence)[:, :, None]).sum(3, keepdim=True)
-        return torch.addcmul(shared, epsilon, values @ alpha) + h.permute(3, 0, 2, 1), confidence
+        weights = ((1 - epsilon) * confidence).permute(1, 2, 0).contiguous()
+        return torch.addcmul(
+            h + (values * weights[:, :, None]).sum(1, keepdim=True), epsilon, attended
+        ), confidence

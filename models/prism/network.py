@@ -18,6 +18,12 @@ from fedsim.models.schema import Schema
 
 # z moves with every weight before it, so prototypes that learned at the same rate would be left behind.
 _PROTOTYPE_RATE = 10
+_BFLOAT16_FROM = 96  # the hidden size from which matrix products outweigh the conversions
+
+
+def _has_bfloat16() -> bool:
+    """Without these instructions torch emulates bfloat16, which is slower than float32."""
+    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
 class Prism(PrototypeModel):
@@ -35,6 +41,7 @@ class Prism(PrototypeModel):
         self.eta = logit_parameter(0.1)
         sizes = [width] + [settings.hidden] * (settings.layers - 1)
         self.recurrent = nn.Sequential(*(GroupedGRU(1, size, settings.hidden) for size in sizes))
+        self.halved = settings.precision == "auto" and settings.hidden >= _BFLOAT16_FROM and _has_bfloat16()
         self.linear_path = None
         if settings.summary_width:
             self.linear_path = nn.Linear(self.inputs.summary_count, settings.summary_width, bias=False)
@@ -47,7 +54,11 @@ class Prism(PrototypeModel):
         gaps = torch.cat([batch.gaps, static_gaps[:, None].expand(-1, len(h), -1)], dim=2)
         presence = torch.cat([self.inputs.series.presence, self.inputs.static.presence])
         attended, confidence = self.attention(h, batch.at_last_step(h.permute(3, 0, 1, 2)), gaps, presence)
-        return self.projection(attended.flatten(2)), confidence
+        z = (
+            self.projection.weight.expand(len(h), -1, -1) @ attended.flatten(1, 2)
+            + self.projection.bias[:, None]
+        )
+        return z.permute(2, 0, 1), confidence
 
     def embed(self, batch: Batch) -> Tensor:
         return batch.at_last_step(self.represent(batch)[0])
@@ -60,9 +71,11 @@ class Prism(PrototypeModel):
             prototype, nearest = self.prototypes(*patient)
             if self.training:
                 penalty = self.prototypes.clustering_loss(*patient, nearest)
-            z = torch.lerp(z, prototype[:, None], self.eta.sigmoid())
-        states = self.recurrent(self.dropout(z).permute(1, 2, 0)[:, None])
-        features = batch.at_last_step(states[:, 0].permute(2, 0, 1))
+            eta = self.eta.sigmoid()
+            z = (1 - eta) * z + eta * prototype[:, None]
+        steps = self.dropout(z.permute(1, 2, 0))[:, None]
+        states = self.recurrent(steps.bfloat16() if self.halved and self.training and steps.is_cpu else steps)
+        features = batch.at_last_step(states[:, 0].permute(2, 0, 1)).to(z.dtype)
         if self.linear_path is not None:
             features = torch.cat([features, self.linear_path(self.dropout(batch.summaries))], dim=1)
         return TrainingPass(features, penalty, nearest)

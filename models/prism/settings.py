@@ -33,6 +33,8 @@ class PrismSettings(NeuralSettings):
     mask_input: bool = True
     summary_width: int = Field(default=16, ge=0, le=4_096)
     dropout: float = Field(default=0.2, ge=0, lt=1)
+    # With auto, a large recurrent layer trains in bfloat16 on processors that have it. Scoring never does.
+    precision: Literal["auto", "float32"] = "auto"
     # The paper's ablations, beside `prototypes: 0`.
     calibration: bool = True
     presence_rates: bool = True
