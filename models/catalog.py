@@ -1,7 +1,17 @@
 """The models that a scenario can name, each by the import path of its settings."""
 
 MODEL_SETTINGS = {
+    "adacare": "fedsim.models.baselines.settings:AdaCareSettings",
+    "concare": "fedsim.models.baselines.settings:ConCareSettings",
+    "grasp": "fedsim.models.baselines.settings:GraspSettings",
+    "gru-d": "fedsim.models.baselines.settings:GruDSettings",
+    "knn-lightgbm": "fedsim.models.baselines.settings:KnnLightgbmSettings",
+    "knn-svm": "fedsim.models.baselines.settings:KnnSvmSettings",
+    "last-diagnosis": "fedsim.models.baselines.settings:LastDiagnosisSettings",
     "lightgbm": "fedsim.models.boosting:BoostingSettings",
     "logistic": "fedsim.models.logistic:LogisticSettings",
+    "lstm": "fedsim.models.baselines.settings:LstmSettings",
+    "mice-lstm": "fedsim.models.baselines.settings:MiceLstmSettings",
     "prism": "fedsim.models.prism.settings:PrismSettings",
+    "retain": "fedsim.models.baselines.settings:RetainSettings",
 }

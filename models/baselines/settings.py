@@ -1,0 +1,116 @@
+from typing import TYPE_CHECKING, ClassVar, Self
+
+from pydantic import Field, model_validator
+
+from fedsim.models.schema import Schema
+from fedsim.models.settings import ModelSettings, NeuralSettings, key_error
+
+if TYPE_CHECKING:
+    from fedsim.models.base import Model
+
+
+class SequenceSettings(NeuralSettings):
+    max_steps: int | None = Field(default=None, ge=1)  # merges hours so that no sequence is longer
+    hidden: int = Field(default=64, ge=1, le=4_096)
+    dropout: float = Field(default=0.2, ge=0, lt=1)
+
+
+class LstmSettings(SequenceSettings):
+    layers: int = Field(default=1, ge=1, le=8)
+
+    def build(self, schema: Schema) -> "Model":
+        from fedsim.models.baselines.lstm import Lstm
+
+        return Lstm(self, schema)
+
+
+class MiceLstmSettings(LstmSettings):
+    cycles: int = Field(default=3, ge=1, le=100)  # passes of the chained equations over the features
+
+    def build(self, schema: Schema) -> "Model":
+        from fedsim.models.baselines.mice import MiceLstm
+
+        return MiceLstm(self, schema)
+
+
+class GruDSettings(SequenceSettings):
+    # Decay rates are learned per this much time. By default the whole window of hours, or 365 between visits.
+    time_scale: float | None = Field(default=None, gt=0)
+
+    def build(self, schema: Schema) -> "Model":
+        from fedsim.models.baselines.gru_d import GruD
+
+        return GruD(self, schema)
+
+
+class RetainSettings(SequenceSettings):
+    def build(self, schema: Schema) -> "Model":
+        from fedsim.models.baselines.retain import Retain
+
+        return Retain(self, schema)
+
+
+class AdaCareSettings(SequenceSettings):
+    kernels: int = Field(default=64, ge=1, le=4_096)  # at each dilation
+
+    def build(self, schema: Schema) -> "Model":
+        from fedsim.models.baselines.adacare import AdaCare
+
+        return AdaCare(self, schema)
+
+
+class ConCareSettings(SequenceSettings):
+    hidden: int = Field(default=32, ge=1, le=4_096)  # of each feature's own GRU
+    heads: int = Field(default=4, ge=1)
+    decorrelation: float = Field(default=10.0, ge=0)
+
+    @model_validator(mode="after")
+    def _heads_fit(self) -> Self:
+        if self.hidden % self.heads:
+            raise key_error("hidden", f"the {self.heads} heads share it, so use a multiple of {self.heads}.")
+        return self
+
+    def build(self, schema: Schema) -> "Model":
+        from fedsim.models.baselines.concare import ConCare
+
+        return ConCare(self, schema)
+
+
+class GraspSettings(SequenceSettings):
+    clusters: int = Field(default=12, ge=1, le=4_096)
+    neighbours: int = Field(default=3, ge=0)  # of a cluster, in the graph over the clusters
+
+    def build(self, schema: Schema) -> "Model":
+        from fedsim.models.baselines.grasp import Grasp
+
+        return Grasp(self, schema)
+
+
+class NeighbourSettings(ModelSettings):
+    holds_records: ClassVar[bool] = True
+
+    neighbours: int = Field(default=5, ge=1)
+    neighbour_weight: float = Field(default=0.5, ge=0, le=1)  # the other model has the rest
+
+
+class KnnSvmSettings(NeighbourSettings):
+    cost: float = Field(default=1.0, gt=0)  # the SVM's C
+
+    def build(self, schema: Schema) -> "Model":
+        from fedsim.models.baselines.knn_svm import KnnSvm
+
+        return KnnSvm(self, schema)
+
+
+class KnnLightgbmSettings(NeighbourSettings):
+    def build(self, schema: Schema) -> "Model":
+        from fedsim.models.baselines.knn_lightgbm import KnnLightgbm
+
+        return KnnLightgbm(self, schema)
+
+
+class LastDiagnosisSettings(ModelSettings):
+    def build(self, schema: Schema) -> "Model":
+        from fedsim.models.baselines.last_diagnosis import LastDiagnosis
+
+        return LastDiagnosis(schema)
