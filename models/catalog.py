@@ -5,6 +5,8 @@ MODEL_SETTINGS = {
     "concare": "fedsim.models.baselines.settings:ConCareSettings",
     "grasp": "fedsim.models.baselines.settings:GraspSettings",
     "gru-d": "fedsim.models.baselines.settings:GruDSettings",
+    "hrp-og": "fedsim.models.hrpog.settings:HrpOgSettings",
+    "hrp-og-prism": "fedsim.models.hrpog.settings:HrpOgPrismSettings",
     "knn-lightgbm": "fedsim.models.baselines.settings:KnnLightgbmSettings",
     "knn-svm": "fedsim.models.baselines.settings:KnnSvmSettings",
     "last-diagnosis": "fedsim.models.baselines.settings:LastDiagnosisSettings",
