@@ -1,4 +1,7 @@
-"""The Flower ClientApp. A node's config holds the arguments of `_open_site`."""
+"""The Flower ClientApp. A node's config holds the arguments of `_open_site`.
+
+A real hospital's also holds its own `min_cell`, which no task can lower.
+"""
 
 import functools
 import logging
@@ -18,8 +21,8 @@ _open_cohort = functools.cache(open_cohort)
 
 
 @functools.cache
-def _open_site(site: str, cohort: str, state: str, device: str) -> Site:
-    return Site(site, _open_cohort(Path(cohort)), Path(state), device)
+def _open_site(site: str, cohort: str, state: str, device: str, min_cell: int | None = None) -> Site:
+    return Site(site, _open_cohort(Path(cohort)), Path(state), device, deployed=min_cell is not None)
 
 
 def close_sites() -> None:
@@ -40,9 +43,10 @@ def _answer(message: Message, context: Context) -> Message:
     try:
         request = from_content(message.content)
         site = _open_site(**context.node_config)
-        reply = site.answer(
-            Action(message.metadata.message_type), Task.model_validate(request.fields), request.arrays
-        )
+        task = Task.model_validate(request.fields)
+        min_cell = max(task.min_cell, int(context.node_config.get("min_cell", 1)))
+        task = task.model_copy(update={"min_cell": min_cell})
+        reply = site.answer(Action(message.metadata.message_type), task, request.arrays)
         return Message(to_content(reply), reply_to=message)
     except Exception as error:
         # Left to itself, Flower would send the exception's text to the server.

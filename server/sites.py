@@ -8,6 +8,9 @@ from fedsim.protocol.flower import Grid, Message, packed_content, to_content
 from fedsim.protocol.messages import FAULT_CAUSES, Action, Fault, Packet, Task
 from fedsim.server.replies import BadReply, Reply
 
+# The error code by which a Grid says that a quorum lets the study go on without a site's reply.
+EXCUSED = 200
+
 
 class Sites:
     def __init__(self, grid: Grid, nodes: Mapping[str, int]) -> None:
@@ -17,14 +20,17 @@ class Sites:
     def ask(
         self, names: Iterable[str], action: Action, task: Task, weights: Arrays | None = None
     ) -> list[Reply]:
-        """The replies in order of site name, whichever came first."""
+        """The replies in order of site name, whichever came first. An excused site has none."""
         names = sorted(names)
         content = to_content(Packet(task.model_dump(mode="json"), weights or {}))
         requests = [Message(content, self._nodes[name], action.value) for name in names]
         answers = {answer.metadata.src_node_id: answer for answer in self._grid.send_and_receive(requests)}
         self.bytes_to_sites += len(names) * len(packed_content(content))
         occasion = f"{action.name.lower()}, period {task.period}, round {task.round + 1}"
-        return [self._open(name, occasion, answers.get(self._nodes[name])) for name in names]
+        by_name = {name: answers.get(self._nodes[name]) for name in names}
+        return [
+            self._open(name, occasion, answer) for name, answer in by_name.items() if not _excused(answer)
+        ]
 
     def take_log(self) -> dict[str, Any]:
         """The traffic since the last call."""
@@ -50,3 +56,7 @@ class Sites:
             raise BadReply(f"site {site} sent an unreadable reply ({occasion}).") from None
         self.bytes_from_sites += len(packed)
         return Reply(site, occasion, packet)
+
+
+def _excused(answer: Message | None) -> bool:
+    return answer is not None and answer.has_error() and answer.error.code == EXCUSED

@@ -1,0 +1,219 @@
+"""`fedsim server`: runs a scenario's arms with real sites, and writes the folder that a simulation would."""
+
+import functools
+import secrets
+import shutil
+import traceback
+from collections import Counter
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+
+from fedsim.compute import repeatable
+from fedsim.data.cohort import Description
+from fedsim.deployment.absences import MISSED_FILE, Absences
+from fedsim.deployment.address import Address
+from fedsim.deployment.agreement import agree
+from fedsim.deployment.farewell import see_off
+from fedsim.deployment.files import require_unused
+from fedsim.deployment.grid import LinkGrid
+from fedsim.deployment.hosting import Host, hosting
+from fedsim.deployment.kits import ServerKit
+from fedsim.deployment.shards import named_files, portable_settings
+from fedsim.deployment.superlink import Stopped
+from fedsim.deployment.waiting import SitesMissing
+from fedsim.errors import FedsimError
+from fedsim.protocol.flower import SUPERLINK_NODE, Context, RecordDict
+from fedsim.protocol.handshake import Offer, printable
+from fedsim.results.progress import showing_progress
+from fedsim.results.run_folder import RECORD_FILE, Record, claimed, read_record, run_record, write_record
+from fedsim.results.tables import write_tables
+from fedsim.results.terminal import say, show_results
+from fedsim.scenario.load import Scenario
+from fedsim.server import app as server
+from fedsim.server.job import Job, plan_jobs
+from fedsim.storage import write_file
+
+_DEVICE = "cpu"  # the coordinator only averages
+
+
+class Coordinator:
+    def __init__(
+        self, scenario: Scenario, kit: ServerKit, out: Path, invocation: dict[str, Any], console: Console
+    ) -> None:
+        self._kit, self._out, self._invocation, self._console = kit, out, invocation, console
+        self._tell = functools.partial(say, console)
+        skipped = [name for name, arm in scenario.arms.items() if arm.scope == "centralized"]
+        self._scenario = _deployable(scenario, skipped)
+        if skipped:
+            self._tell(
+                f"Skipping {', '.join(skipped)}: a centralized arm needs every site's data in one place."
+            )
+        self._cohort, begun = _begun_study(out, scenario)
+        # The `deployment` section of run.json.
+        self._notes: dict[str, Any] = begun or {"study": secrets.token_hex(8), "sites": {}, "served": []}
+        self._notes["skipped_arms"] = skipped
+        self._record: Record = {}
+
+    def run(self, address: Address) -> None:
+        members = self._members()
+        with ExitStack() as stack:
+            if self._cohort is not None:
+                stack.enter_context(claimed(self._out, self._new_record(self._cohort)))
+            rules = self._scenario.deployment
+            host = stack.enter_context(hosting(self._kit, address, self._offer(), members, rules, self._tell))
+            cohort = self._cohort or self._handshake(host, members)
+            host.reception.settle(cohort)
+            if self._cohort is None:
+                stack.enter_context(claimed(self._out, self._new_record(cohort)))
+
+            jobs, absences = plan_jobs(self._scenario, cohort, self._out.resolve()), Absences(self._out)
+            failures = self._train(host, jobs, absences)
+            self._notes["missed"] = dict(Counter(each.site for each in absences.missed))
+            self._record |= {"status": "failed" if failures else "finished", "failed_arms": failures}
+            self._save(host)
+            results = write_tables(
+                self._out, self._record, [arm for arm in self._scenario.arms if arm not in failures]
+            )
+            show_results(self._console, results, self._record)
+            self._show_missed()
+            self._end(host, members, jobs, list(failures))
+        if failures:
+            raise FedsimError("\n".join(failures.values()))
+
+    def _members(self) -> list[str]:
+        members = list(self._cohort.sites) if self._cohort else self._kit.roster().sites
+        quorum = self._scenario.deployment.quorum
+        if not members:
+            raise FedsimError(f"{self._kit.folder} has no site. Add one with 'fedsim federation add'.")
+        if quorum is not None and quorum > len(members):
+            raise FedsimError(
+                f"deployment.quorum is {quorum}, and the study has {len(members)} sites. Lower it."
+            )
+        return members
+
+    def _offer(self) -> Offer:
+        scenario = self._scenario
+        return Offer(
+            study=self._notes["study"],
+            scenario=scenario.name,
+            site="",
+            min_cell=scenario.min_cell,
+            data=portable_settings(scenario.data),
+            files=tuple(named_files(scenario.data)),
+        )
+
+    def _handshake(self, host: Host, members: list[str]) -> Description:
+        host.gather(members)
+        introductions = {
+            site: seat.introduction for site, seat in dict(host.reception.presence.seats).items()
+        }
+        return agree(members, introductions, self._scenario.data.periods.order)
+
+    def _new_record(self, cohort: Description) -> Record:
+        self._record = run_record(self._scenario, cohort, _DEVICE)
+        self._record |= {"invocation": self._invocation, "deployment": self._notes}
+        return self._record
+
+    def _save(self, host: Host) -> None:
+        """Records the terms of each site that has joined, and names those that can change the results."""
+        for site, seat in sorted(dict(host.reception.presence.seats).items()):
+            terms = seat.introduction.model_dump(include={"min_cell", "device", "torch"})
+            if terms != self._notes["sites"].get(site):
+                self._notes["sites"][site] = terms
+                ours = {"min_cell": self._scenario.min_cell, "device": _DEVICE}
+                ours["torch"] = self._record["versions"]["torch"]
+                if own := [f"{key} {value}" for key, value in terms.items() if value != ours[key]]:
+                    self._tell(printable(f"{site} uses {', '.join(own)}, so a simulation here may differ."))
+        write_record(self._out, self._record)
+
+    def _train(self, host: Host, jobs: list[Job], absences: Absences) -> dict[str, str]:
+        """Returns why arms failed."""
+        failures = {}
+        folders = {arm: [job.folder for job in jobs if job.name == arm] for arm in self._scenario.arms}
+        with showing_progress(self._console, folders), repeatable(_DEVICE):
+            for job in jobs:
+                if job.name not in failures and not job.folder.log.exists():
+                    self._save(host)
+                    if failure := _run_job(host, job, absences):
+                        failures[job.name] = f"Arm {job.name} failed with seed {job.seed}: {failure}"
+        return failures
+
+    def _show_missed(self) -> None:
+        if missed := self._notes["missed"]:
+            counts = ", ".join(f"{site} ({count})" for site, count in sorted(missed.items()))
+            say(
+                self._console,
+                f"Missed requests: {counts}. Arms may have trained and been scored on different patients; "
+                f"{self._out / MISSED_FILE} lists each.",
+                "yellow",
+            )
+
+    def _end(self, host: Host, members: list[str], jobs: list[Job], failed_arms: list[str]) -> None:
+        served = self._notes["served"]
+
+        def note_served(site: str) -> None:
+            if not failed_arms:
+                served.append(site)
+                self._save(host)
+
+        see_off(host, [site for site in members if site not in served], jobs, failed_arms, note_served)
+        if not failed_arms and (left := [site for site in members if site not in served]):
+            self._tell(
+                f"No models reached {', '.join(left)}. The same command sends them, once a client runs."
+            )
+
+
+def _deployable(scenario: Scenario, skipped: list[str]) -> Scenario:
+    if scenario.sweeps:
+        raise FedsimError(
+            f"The arm {next(iter(scenario.sweeps))} has a sweep, which runs only in simulation. Remove it, "
+            "and write the chosen values into the scenario."
+        )
+    arms = {name: arm for name, arm in scenario.arms.items() if name not in skipped}
+    if not arms:
+        raise FedsimError(
+            "Centralized arms need every site's data in one place. Add a federated or local arm."
+        )
+    return scenario.model_copy(update={"arms": arms})
+
+
+def _begun_study(out: Path, scenario: Scenario) -> tuple[Description | None, dict[str, Any]]:
+    if not (out / RECORD_FILE).exists():
+        require_unused(out)
+        return None, {}
+    record = read_record(out)
+    if "deployment" not in record:
+        raise FedsimError(f"{out} holds a simulation. Choose another --out.")
+    stored = record["scenario"]["data"]
+    if any(stored.get(key) != value for key, value in portable_settings(scenario.data).items()):
+        raise FedsimError(f"{out} holds a run with other data settings. Choose another --out.")
+    rest = {"provenance": record["provenance"], "fingerprint": record["data_fingerprint"]}
+    return Description.model_validate(record["cohort"] | rest), record["deployment"]
+
+
+def _run_job(host: Host, job: Job, absences: Absences) -> str | None:
+    """One Flower run, which goes on from the job's checkpoints. Returns why it failed, or None."""
+    folder = job.folder
+    folder.work.mkdir(parents=True, exist_ok=True)
+    folder.errors.unlink(missing_ok=True)
+    with host.link.new_run() as run:
+        context = Context(run.id, SUPERLINK_NODE, {}, RecordDict(), {"job": job.model_dump_json()})
+        try:
+            server.app(LinkGrid(run, host.waiter, job.nodes, folder, absences), context)
+        except SitesMissing as error:
+            # A local arm needs each site, and should not hold up the arms that a quorum can finish.
+            if job.arm.scope == "local" and job.deployment.quorum is not None:
+                return str(error)
+            raise
+        except (Stopped, OSError):
+            raise
+        except FedsimError as error:
+            return str(error)
+        except Exception as error:
+            write_file(folder.errors, traceback.format_exc().encode())
+            return f"{type(error).__name__}: {error}. Details: {folder.errors}"
+    shutil.rmtree(folder.work)
+    return None

@@ -1,0 +1,111 @@
+"""`fedsim doctor`: tries all that a client needs, without joining and without sending any data."""
+
+import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from fedsim.compute import choose_device
+from fedsim.data.cohort import open_cohort
+from fedsim.deployment.connection import Connection
+from fedsim.deployment.kits import SiteKit
+from fedsim.deployment.policy import Policy
+from fedsim.deployment.site_data import check_shard, cohort_folder, is_shard
+from fedsim.errors import FedsimError
+from fedsim.protocol.handshake import Offer, printable, software
+
+
+@dataclass(frozen=True)
+class Finding:
+    check: str
+    passed: bool | None  # None if an earlier fault kept it from being tried
+    text: str
+
+
+class _Untried(Exception):
+    pass
+
+
+class Doctor:
+    def __init__(self, kit_folder: Path, read_policy: Callable[[], Policy]) -> None:
+        self._folder, self._read_policy = kit_folder, read_policy
+        self._kit: SiteKit | None = None
+        self._policy: Policy | None = None
+        self._offer: Offer | None = None
+
+    def examine(self) -> Iterator[Finding]:
+        checks = {
+            "kit": self._check_kit,
+            "policy": self._check_policy,
+            "connection": self._check_connection,
+            "data": self._check_data,
+            "device": self._check_device,
+        }
+        for name, check in checks.items():
+            try:
+                yield Finding(name, True, check())
+            except _Untried as obstacle:
+                yield Finding(name, None, f"Not tried, since it needs the {obstacle}.")
+            except FedsimError as error:
+                yield Finding(name, False, str(error))
+            except OSError as error:
+                yield Finding(
+                    name, False, f"{error.filename}: {error.strerror}. Check it and its permissions."
+                )
+
+    def _check_kit(self) -> str:
+        self._kit = SiteKit(self._folder)
+        return f"Site {self._kit.site}. Its key is private, and the coordinator's certificate is in date."
+
+    def _check_policy(self) -> str:
+        self._policy = policy = self._read_policy()
+        policy.out.mkdir(mode=0o700, parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=policy.out).close()
+        return f"min_cell is {policy.min_cell}, and {policy.out} can be written."
+
+    def _check_connection(self) -> str:
+        if self._kit is None:
+            raise _Untried("kit")
+        connection = Connection(self._kit)
+        with connection.http:
+            self._offer = connection.offer()
+        return (
+            f"{self._kit.address} offers {printable(self._offer.scenario)}. It knows this key, "
+            f"its clock agrees, and both run {software()}."
+        )
+
+    def _check_data(self) -> str:
+        if self._kit is None or self._policy is None:
+            raise _Untried("kit and the policy")
+        folder = self._policy.data_path
+        if self._offer is not None:
+            folder, verdict = cohort_folder(self._policy, self._offer), "as the scenario asks"
+        elif is_shard(folder):
+            check_shard(folder, self._kit.site)
+            verdict = "not yet compared with the coordinator's scenario"
+        else:
+            raise _Untried("connection: the coordinator's scenario says how to read a site's own files")
+        stays = open_cohort(folder).stays
+        patients = stays["patient"][stays["split"] == "train"].nunique()
+        min_cell = max(self._policy.min_cell, self._offer.min_cell if self._offer else 1)
+        small = (
+            f" That is under min_cell {min_cell}, so this site will not train." if patients < min_cell else ""
+        )
+        return f"{len(stays):,} stays, {verdict}, with {patients:,} training patients.{small}"
+
+    def _check_device(self) -> str:
+        if self._policy is None:
+            raise _Untried("policy")
+        if choose_device(self._policy.device) == "cpu":
+            return "Training will use the CPU" + (
+                ", since PyTorch finds no GPU." if self._policy.device == "auto" else "."
+            )
+        try:
+            square = torch.ones(8, 8, device="cuda")
+            (square @ square).cpu()
+        except RuntimeError as error:
+            cause = str(error).splitlines()[0]
+            raise FedsimError(f"The GPU fails ({cause}). Update its driver, or use --device cpu.") from None
+        return f"Training will use the GPU {torch.cuda.get_device_name()}."

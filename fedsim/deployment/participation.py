@@ -1,0 +1,96 @@
+"""One hospital's part in one study: its introduction, its folder, and its answers."""
+
+import logging
+from collections.abc import Callable
+from importlib.metadata import version
+
+from fedsim.clients import app as clients
+from fedsim.data.cohort import open_cohort
+from fedsim.deployment.files import restore, store
+from fedsim.deployment.policy import Policy
+from fedsim.deployment.site_data import cohort_folder
+from fedsim.errors import FedsimError
+from fedsim.layout import folder_name
+from fedsim.models.settings import Settings
+from fedsim.protocol.flower import Context, Error, Message, RecordDict, from_content, to_content
+from fedsim.protocol.handshake import Closing, Delivery, Dismissal, Introduction, Offer, printable
+from fedsim.protocol.messages import Action, Fault, Packet
+from fedsim.saved_model import ModelCard, save_model
+
+log = logging.getLogger(__name__)
+
+
+class Terms(Settings):
+    """What must not change within a study, since its rounds would no longer fit together."""
+
+    data: str
+    min_cell: int
+
+
+class Participation:
+    def __init__(self, policy: Policy, device: str, offer: Offer, tell: Callable[[str], None]) -> None:
+        self.folder, self._tell, self._last_told = policy.out / f"study-{offer.study}", tell, ""
+        prepared = cohort_folder(policy, offer)
+        cohort = open_cohort(prepared)
+        description, min_cell = cohort.description, max(policy.min_cell, offer.min_cell)
+        self.stays = len(cohort.stays)
+        self._terms = Terms(data=description.fingerprint, min_cell=min_cell)
+        self._terms_file = self.folder / "terms.json"
+        self._check_terms()
+        self.introduction = Introduction(
+            study=offer.study,
+            features=description.features,
+            periods=description.periods,
+            provenance=description.provenance,
+            min_cell=min_cell,
+            device=device,
+            torch=version("torch"),
+        )
+        places = {"cohort": str(prepared), "state": str(self.folder / "state")}
+        config = {"site": offer.site, "device": device, "min_cell": min_cell, **places}
+        self._context = Context(0, 0, config, RecordDict(), {})  # type: ignore[arg-type]
+
+    def _check_terms(self) -> None:
+        if not self._terms_file.exists():
+            return
+        began = restore(self._terms_file, Terms)
+        if began != self._terms:
+            change = "other data" if began.data != self._terms.data else f"min_cell {began.min_cell}"
+            raise FedsimError(
+                f"This site began the study with {change} ({self._terms_file}). Go back to that, "
+                "or ask the coordinator to start a new study, with another --out."
+            )
+
+    def answer(self, request: Message) -> Message:
+        if not self._terms_file.exists():
+            store(self._terms_file, self._terms)
+        kind = request.metadata.message_type
+        try:
+            packet = from_content(request.content)
+            if kind == Closing.DELIVER:
+                self._keep_model(packet)
+            elif kind == Closing.DISMISS:
+                Dismissal.model_validate(packet.fields)
+            else:
+                return self._work(Action(kind), packet, request)
+            return Message(to_content(Packet()), reply_to=request)
+        except Exception:
+            log.exception("Could not answer %r", kind)
+            return Message(Error(int(Fault.UNEXPECTED)), reply_to=request)
+
+    def _work(self, action: Action, packet: Packet, request: Message) -> Message:
+        doing = printable(f"Working on {packet.fields.get('arm')}, seed {packet.fields.get('seed')}.")
+        if doing != self._last_told:
+            self._tell(doing)
+            self._last_told = doing
+        reply = clients.app(request, self._context)
+        if reply.has_error():
+            self._tell(
+                f"Could not answer {action}. Only an error code was sent; the error log has the cause."
+            )
+        return reply
+
+    def _keep_model(self, packet: Packet) -> None:
+        delivery = Delivery.model_validate(packet.fields)
+        folder = self.folder / "models" / folder_name(delivery.arm) / f"seed-{delivery.seed}"
+        save_model(folder, ModelCard.model_validate(delivery.card), packet.arrays)

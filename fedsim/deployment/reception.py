@@ -1,0 +1,186 @@
+"""Decides what the network may ask: the handshake, and three of Flower's node calls, from enrolled keys."""
+
+import functools
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from http import HTTPStatus
+
+import httpx
+from pydantic import ValidationError
+
+from fedsim.data.cohort import Description
+from fedsim.deployment.agreement import objection
+from fedsim.deployment.kits import Enrolment, ServerKit
+from fedsim.deployment.presence import Presence, Seat, Stage
+from fedsim.deployment.superlink import Stopped, SuperLink
+from fedsim.protocol import flower, handshake
+from fedsim.protocol.flower import Endpoint, Signature
+from fedsim.protocol.handshake import Introduction, Offer, printable, software
+
+
+class Refusal(Exception):
+    """Its text goes to the site, to follow 'The coordinator refused this site: '."""
+
+    def __init__(self, status: HTTPStatus, reason: str) -> None:
+        super().__init__(reason)
+        self.status = status
+
+
+@dataclass(frozen=True)
+class Caller:
+    key: Enrolment
+    headers: Mapping[str, str]
+
+
+class Reception:
+    def __init__(
+        self,
+        kit: ServerKit,
+        link: SuperLink,
+        offer: Offer,
+        members: Sequence[str],
+        tell: Callable[[str], None],
+    ) -> None:
+        self.presence = Presence()
+        self._study: Description | None = None
+        self._kit, self._link, self._offer, self._members, self._tell = kit, link, offer, members, tell
+        self._tell_once = functools.lru_cache(tell)
+        self._register, self._joining = functools.cache(link.register), threading.Lock()
+        self._replaced: set[str] = set()
+        self._services: dict[str, Callable[[Caller, bytes], bytes]] = {
+            handshake.OFFER_PATH: self._make_offer,
+            handshake.JOIN_PATH: self._join,
+            flower.NODE_HEARTBEAT.path: self._heartbeat,
+            flower.PULL_REQUESTS.path: self._poll,
+            flower.PUSH_REPLIES.path: self._reply,
+        }
+
+    def admit(self, method: str, path: str, headers: Mapping[str, str]) -> Callable[[bytes], bytes]:
+        """Returns what answers the request's body."""
+        if method != "POST" or path not in self._services:
+            raise Refusal(HTTPStatus.NOT_FOUND, "this port serves enrolled sites only, and accepts no runs.")
+        return functools.partial(self._services[path], Caller(self._authenticate(headers), headers))
+
+    def settle(self, study: Description) -> None:
+        """From now on, only sites whose data fits take part."""
+        with self._joining:
+            self._study = study
+            for site, seat in list(self.presence.seats.items()):
+                if objection(study, seat.introduction):
+                    del self.presence.seats[site]  # it will join again, and hear why not
+
+    def close(self) -> None:
+        self.presence.close()
+
+    def _authenticate(self, headers: Mapping[str, str]) -> Enrolment:
+        try:
+            signature = Signature.of(headers)
+            ahead = signature.seconds_ahead()
+        except (KeyError, ValueError, TypeError):
+            raise Refusal(HTTPStatus.FORBIDDEN, "the request is not signed with a site's key.") from None
+        keys = self._kit.roster().keys
+        key = next((key for key in keys if key.public_key.encode() == signature.public_key), None)
+        if key is None or not signature.holds():
+            raise Refusal(HTTPStatus.FORBIDDEN, "its key is not enrolled. Ask the coordinator for a kit.")
+        theirs = printable(headers.get(handshake.VERSION_HEADER, "other software"))[:100]
+        if key.revoked:
+            raise self._refuse(
+                key, "its key has been revoked. Only a new kit from the coordinator will work."
+            )
+        if theirs != software():
+            raise self._refuse(key, f"it runs {theirs}, and the coordinator {software()}. Install the same.")
+        if not -flower.MOST_SECONDS_BEHIND < ahead < flower.MOST_SECONDS_AHEAD:
+            side = "ahead of" if ahead > 0 else "behind"
+            raise self._refuse(
+                key, f"its clock is {abs(ahead):.0f} s {side} the coordinator's. Set both by NTP."
+            )
+        if key.site not in self._members:
+            raise self._refuse(key, "it was added after this study began. It can take part in the next.")
+        return key
+
+    def _refuse(self, key: Enrolment, reason: str) -> Refusal:
+        self._tell_once(f"Refused {key.site}: {reason}")
+        return Refusal(HTTPStatus.FORBIDDEN, reason)
+
+    def _make_offer(self, caller: Caller, _body: bytes) -> bytes:
+        return self._offer.model_copy(update={"site": caller.key.site}).model_dump_json().encode()
+
+    def _join(self, caller: Caller, body: bytes) -> bytes:
+        site, session = caller.key.site, self._session(caller)
+        try:
+            introduction = Introduction.model_validate_json(body)
+        except ValidationError:
+            raise self._refuse(caller.key, "its introduction cannot be read. Install fedsim again.") from None
+        if introduction.study != self._offer.study:
+            raise Refusal(HTTPStatus.UNAUTHORIZED, "the study on offer has changed.")
+        with self._joining:
+            if self._study and (reason := objection(self._study, introduction)):
+                raise self._refuse(caller.key, reason)
+            try:
+                node = self._register(caller.key.public_key)
+            except Stopped:
+                raise _unavailable() from None
+            earlier = self.presence.seats.get(site)
+            if earlier is not None and earlier.session != session:
+                self._replaced.add(earlier.session)
+            self._tell(f"{site} has joined{' again' if earlier else ''}.")
+            self.presence.join(site, Seat(session, node, introduction))
+        return str(node).encode()
+
+    def _session(self, caller: Caller) -> str:
+        session = f"{caller.key.public_key} {caller.headers.get(handshake.SESSION_HEADER)}"
+        if session in self._replaced:
+            raise self._refuse(caller.key, "another client has joined with the same kit. Run only one.")
+        return session
+
+    def _seat(self, caller: Caller) -> Seat:
+        session, seat = self._session(caller), self.presence.seats.get(caller.key.site)
+        if seat is None or seat.session != session:
+            raise Refusal(HTTPStatus.UNAUTHORIZED, "it has not joined.")
+        seat.last_heard = time.monotonic()
+        return seat
+
+    def _heartbeat(self, caller: Caller, body: bytes) -> bytes:
+        self._seat(caller)
+        return self._relay(flower.NODE_HEARTBEAT, caller, body)
+
+    def _poll(self, caller: Caller, body: bytes) -> bytes:
+        seat = self._seat(caller)
+        awaited = self.presence.hold_poll(caller.key.site, seat)
+        if awaited is None:
+            return b""
+        self._authenticate(caller.headers)  # the key may have been revoked during the wait
+        response = self._relay(flower.PULL_REQUESTS, caller, body)
+        pulled = flower.PULL_REQUESTS.response.FromString(response).messages_list
+        if pulled:
+            self.presence.advance(seat, pulled[0].metadata.message_id, Stage.DELIVERED)
+        else:
+            self.presence.advance(seat, awaited, Stage.IDLE)
+        return response
+
+    def _reply(self, caller: Caller, body: bytes) -> bytes:
+        seat = self._seat(caller)
+        replies = [reply.metadata for reply in flower.PUSH_REPLIES.request.FromString(body).messages_list]
+        # The SuperLink believes the sender that a reply names.
+        if [reply.src_node_id for reply in replies] != [seat.node]:
+            raise self._refuse(caller.key, "it replied in another site's name.")
+        if replies[0].reply_to_message_id != seat.request:
+            return b""  # too late: the study has gone on
+        response = self._relay(flower.PUSH_REPLIES, caller, body)
+        self.presence.advance(seat, replies[0].reply_to_message_id, Stage.ANSWERED)
+        return response
+
+    def _relay(self, endpoint: Endpoint, caller: Caller, body: bytes) -> bytes:
+        headers = flower.PROTOBUF | {name: caller.headers[name] for name in flower.SIGNATURE_HEADERS}
+        try:
+            return (
+                self._link.http.post(endpoint.path, content=body, headers=headers).raise_for_status().content
+            )
+        except httpx.HTTPError:
+            raise _unavailable() from None
+
+
+def _unavailable() -> Refusal:
+    return Refusal(HTTPStatus.SERVICE_UNAVAILABLE, "its SuperLink does not answer.")
