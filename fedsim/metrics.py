@@ -1,6 +1,6 @@
-"""Scores from histograms, which add up across hospitals where the scores themselves do not."""
+"""Histograms of risks, which add up across hospitals where scores such as AUROC do not."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -76,29 +76,13 @@ class Histogram:
         return self.bins / BINS_PER_LOG_ODDS
 
 
-def auroc(histogram: Histogram) -> float:
-    if not histogram.rankable:
-        return np.nan
-    outranked = histogram.negatives.cumsum() - histogram.negatives / 2  # a tie counts half
-    return float((histogram.positives * outranked).sum() / histogram.events / histogram.negatives.sum())
-
-
-def auprc(histogram: Histogram) -> float:
-    """Average precision, without interpolation."""
-    if not histogram.rankable:
-        return np.nan
-    positives, negatives = histogram.positives[::-1], histogram.negatives[::-1]
-    return float((positives * positives.cumsum() / (positives + negatives).cumsum()).sum() / histogram.events)
+def summed_log_losses(log_odds: Array, negatives: Array, positives: Array) -> Array:
+    losses: Array = positives * np.logaddexp(0, -log_odds) + negatives * np.logaddexp(0, log_odds)
+    return losses
 
 
 def log_loss(histogram: Histogram) -> float:
     if not histogram.scored:
         return np.nan
-    log_odds = histogram.log_odds
-    losses = histogram.positives * np.logaddexp(0, -log_odds) + histogram.negatives * np.logaddexp(
-        0, log_odds
-    )
+    losses = summed_log_losses(histogram.log_odds, histogram.negatives, histogram.positives)
     return float(losses.sum() / histogram.size)
-
-
-METRICS: dict[str, Callable[[Histogram], float]] = {"auroc": auroc, "auprc": auprc, "log_loss": log_loss}

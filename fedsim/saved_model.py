@@ -3,7 +3,11 @@
 from pathlib import Path
 from typing import Any
 
+from pydantic import ValidationError
+from safetensors import SafetensorError
+
 from fedsim.data.cohort import Provenance
+from fedsim.errors import FedsimError
 from fedsim.models.base import Model
 from fedsim.models.randomness import seeded
 from fedsim.models.samples import Arrays
@@ -35,7 +39,23 @@ def save_model(folder: Path, card: ModelCard, weights: Arrays) -> None:
 
 
 def open_model(folder: Path) -> tuple[ModelCard, Model]:
+    if not (folder / CARD_FILE).is_file():
+        below = sorted([*folder.glob(f"*/{CARD_FILE}"), *folder.glob(f"arms/*/*/model/**/{CARD_FILE}")])
+        example = below[0].parent if below else "DIR/arms/federated/seed-0/model"
+        raise FedsimError(f"{folder} has no {CARD_FILE}. Give the folder of one model, such as {example}.")
     stored = read_json(folder / CARD_FILE, FORMAT_VERSION)
     del stored["format_version"]
-    card = ModelCard.model_validate(stored)
-    return card, card.build(read_arrays(folder / WEIGHTS_FILE))
+    try:
+        card = ModelCard.model_validate(stored)
+    except ValidationError as failure:
+        error = failure.errors()[0]
+        place, problem = ".".join(map(str, error["loc"])), error["msg"].removeprefix("Value error, ")
+        raise FedsimError(
+            f"{folder / CARD_FILE}, {place}: {problem.rstrip('.')}. If the file was changed, restore it."
+        ) from None
+    try:
+        return card, card.build(read_arrays(folder / WEIGHTS_FILE))
+    except (FileNotFoundError, SafetensorError, RuntimeError, KeyError):
+        raise FedsimError(
+            f"{folder / WEIGHTS_FILE} is missing, damaged or from another model. Copy the whole folder again."
+        ) from None

@@ -33,6 +33,8 @@ def bin_events(
     window = f"""WHEN hour IS NULL THEN 'no time'
         WHEN hour NOT BETWEEN 0 AND {hours} THEN 'outside the first {hours} hours'"""
     exact = f"DECIMAL({12 + extract.decimals}, {extract.decimals})"
+    # DuckDB takes a CSV file for a few rows, and would hold the events in memory to join the stays to them.
+    database.execute("SET disabled_optimizers = 'join_order,build_side_probe_side'")
     # Sums are decimal, and ties go to the larger value, so that no result depends on the order of the rows.
     database.execute(f"""
         CREATE TABLE bins AS

@@ -1,7 +1,7 @@
 """SQL that reads a cell's text as a number, a time or a code, and complains about what it cannot read."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Literal
 
@@ -78,36 +78,53 @@ def complaint(path: Path, column: str, text: str, fault: str) -> str:
 
 
 def typed(cell: str, kind: CellType, spelling: Spelling, delimiter: str | None, path: Path, name: str) -> str:
-    text = f"trim({cell}, ' \t\N{NO-BREAK SPACE}')"
+    """Each expression tries the usual form first, since a file may have hundreds of millions of cells."""
+    text = f"trim({cell})"
 
     def refuse(fault: str) -> str:
         return complaint(path, name, text, fault)
 
+    either = refuse("may hold a decimal or a thousands mark. Set data.spelling.decimal to point or comma")
+    number = _number(cell, text, spelling, delimiter, either)
     if kind == "verbatim":
-        return text
-    if kind == "text":
-        return f"CASE WHEN lower({text}) NOT IN {listed(_NO_TEXT)} THEN {text} END"
-    if kind == "time":
-        formats = [day + clock for day in _DAYS + _ORDERED_DAYS[spelling.dates] for clock in _CLOCKS]
+        readings = [f"CASE WHEN contains({cell}, ' ') THEN {text} ELSE {cell} END"]
+    elif kind == "text":
+        readings = [f"CASE WHEN lower({text}) NOT IN {listed(_NO_TEXT)} THEN {text} END"]
+    elif kind == "reading":
+        readings = [number]
+    elif kind == "number":
+        readings = [number, _unless_missing(text, refuse("is not a number. Correct it"))]
+    elif kind == "integer":
+        readings = [
+            f"CASE WHEN NOT contains({cell}, '.') THEN try_cast({cell} AS BIGINT) END",
+            f"CASE WHEN {number} % 1 = 0 THEN try_cast({number} AS BIGINT) END",
+            _unless_missing(text, refuse("is not a whole number. Correct it")),
+        ]
+    else:
+        readings = _times(cell, text, spelling, refuse)
+    # Outside a CASE, DuckDB computes what the fallbacks have in common for every cell.
+    return f"CASE WHEN {cell} IS NOT NULL THEN coalesce({', '.join(readings)}) END"
+
+
+def _unless_missing(text: str, refusal: str) -> str:
+    return f"CASE WHEN NOT {is_missing(text)} THEN {refusal} END"
+
+
+def _times(cell: str, text: str, spelling: Spelling, refuse: Callable[[str], str]) -> list[str]:
+    formats = [day + clock for day in _DAYS + _ORDERED_DAYS[spelling.dates] for clock in _CLOCKS]
+    iso, spelled = f"try_cast({cell} AS TIMESTAMP)", f"try_strptime({text}, {listed(formats)})"
+    either = "has no certain order of day and month. Set data.spelling.dates to day-first or month-first"
+    return [
+        f"CASE WHEN strlen({cell}) = 19 AND {cell} BETWEEN '19' AND '23' THEN {iso} END",
         # DuckDB would read 01/02/03 as a day in the year 1.
-        readings = " ".join(
-            f"WHEN {moment} BETWEEN '1000-01-01' AND '3000-01-01' THEN {moment}"
-            for moment in (f"try_cast({cell} AS TIMESTAMP)", f"try_strptime({text}, {listed(formats)})")
-        )
-        either = "has no certain order of day and month. Set data.spelling.dates to day-first or month-first"
-        return f"""CASE WHEN {cell} IS NULL THEN NULL {readings} WHEN {is_missing(text)} THEN NULL
-            WHEN {spelling.dates == "auto"} AND regexp_matches({text}, '^{_DAY_OR_MONTH_FIRST}')
-            THEN {refuse(either)}
-            ELSE {refuse("is not a full date. Write dates as 2008-12-31 or 2008-12-31 23:59")} END"""
-    either = "may hold a decimal or a thousands mark. Set data.spelling.decimal to point or comma"
-    number = _number(cell, text, spelling, delimiter, refuse(either))
-    if kind == "reading":
-        return number
-    fault = "is not a number. Correct it"
-    if kind == "integer":
-        number = f"CASE WHEN {number} % 1 = 0 THEN try_cast({number} AS BIGINT) END"
-        fault = "is not a whole number. Correct it"
-    return f"coalesce({number}, CASE WHEN NOT {is_missing(text)} THEN {refuse(fault)} END)"
+        *(
+            f"CASE WHEN {time} BETWEEN '1000-01-01' AND '3000-01-01' THEN {time} END"
+            for time in (iso, spelled)
+        ),
+        f"""CASE WHEN {spelling.dates == "auto"} AND regexp_matches({text}, '^{_DAY_OR_MONTH_FIRST}')
+            THEN {refuse(either)} END""",
+        _unless_missing(text, refuse("is not a full date. Write dates as 2008-12-31 or 2008-12-31 23:59")),
+    ]
 
 
 def _number(cell: str, text: str, spelling: Spelling, delimiter: str | None, refusal: str) -> str:
@@ -129,5 +146,7 @@ def _number(cell: str, text: str, spelling: Spelling, delimiter: str | None, ref
         spaces = f"{spaces}|{mark}"
     ungrouped = f"regexp_replace({bare}, '{spaces}', '', 'g')"
     careful = f"CASE {doubtful} WHEN {grouped_by(f'({spaces})')} THEN {cast(ungrouped)} ELSE {cast(bare)} END"
-    number = f"coalesce(try_cast({cell} AS DOUBLE), {careful})" if mark == "," else careful
-    return f"CASE WHEN {cell} IS NOT NULL AND NOT isnan({number}) THEN {number} END"
+    finite = f"CASE WHEN isfinite({careful}) THEN {careful} END"
+    # Where a point can only be a decimal mark, a cell that starts like a number needs no care.
+    usual = f"CASE WHEN {cell} BETWEEN '0' AND ':' THEN try_cast({cell} AS DOUBLE) END"
+    return f"coalesce({usual}, {finite})" if mark == "," else finite

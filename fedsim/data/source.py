@@ -83,6 +83,7 @@ class Extract:
 
     `events` is a query for `stay`, `feature` (an index into the schema's series), `hour` (since the window
     opened), `value` (in the feature's unit, NULL if unreadable) and `problem` (why to drop the row, or NULL).
+    Its joins run as written, holding their right side in memory: put the large table on the left.
     """
 
     schema: Schema

@@ -71,18 +71,24 @@ def scan(
         alias: f"c{layout.position(name)}" if layout.has(name) else "NULL::VARCHAR"
         for alias, (name, _) in wanted.items()
     }
-    selected = ", ".join(
-        f'{typed(cells[alias], kind, spelling, layout.delimiter, path, name)} AS "{alias}"'
+    values = {
+        alias: typed(cells[alias], kind, spelling, layout.delimiter, path, name)
         for alias, (name, kind) in wanted.items()
-    )
+    }
     every_cell = [f"c{index}" for index in range(len(layout.names))]
+    rows = _texts(layout, every_cell)
     if only is None:
         condition = f"trim(concat({', '.join(every_cell)})) <> ''"
     elif wanted[only[0]][1] == "integer":
-        condition = f"try_cast({cells[only[0]]} AS INTEGER) IN ({', '.join(map(str, only[1]))})"
+        rows, values[only[0]] = (
+            f"(SELECT *, try_cast({cells[only[0]]} AS INTEGER) AS item FROM {rows})",
+            "item",
+        )
+        condition = f"item IN ({', '.join(map(str, only[1]))})"
     else:
         condition = f"lower(trim({cells[only[0]]})) IN {listed(only[1])}"
-    return f"(SELECT {selected} FROM {_texts(layout, every_cell)} WHERE {condition})"
+    selected = ", ".join(f'{value} AS "{alias}"' for alias, value in values.items())
+    return f"(SELECT {selected} FROM {rows} WHERE {condition})"
 
 
 def _spelling_of(layout: Layout, columns: Collection[tuple[str, CellType]], stated: Spelling) -> Spelling:

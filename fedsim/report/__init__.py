@@ -1,1 +1,1 @@
-"""report.html: the verdict, and the figures behind it."""
+"""report.html: one file that opens offline, built from an output folder."""

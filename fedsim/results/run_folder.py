@@ -13,6 +13,7 @@ from filelock import FileLock, Timeout
 
 from fedsim.data.cohort import Description
 from fedsim.errors import FedsimError
+from fedsim.layout import JOB_FORMAT_VERSION, JobFolder
 from fedsim.scenario.load import Scenario
 from fedsim.storage import PARTIAL_SUFFIX, read_json, write_json
 
@@ -42,7 +43,7 @@ def _identity(record: Record) -> dict[str, Any]:
     return {
         "data": [record["data_fingerprint"], record["cohort"]["periods"], record["cohort"]["features"]],
         "provenance": [record["provenance"][part] for part in ("data", "sites", "periods")],
-        **{key: scenario[key] for key in ("seeds", "min_cell", "arms")},
+        **{key: scenario[key] for key in ("seeds", "min_cell", "arms", "sweeps")},
         "device": record["device"],
         "fedsim or torch version": [record["versions"][name] for name in ("fedsim", "torch")],
     }
@@ -56,6 +57,19 @@ def default_folder(record: Record) -> Path:
 
 def read_record(folder: Path) -> Record:
     return read_json(folder / RECORD_FILE, FORMAT_VERSION)
+
+
+def origin_text(record: Record) -> str:
+    """What is real in a run, in a few words."""
+    provenance = record["provenance"]
+    parts = ["real data" if provenance["data"] == "real" else "synthetic data"]
+    return "; ".join(
+        parts + [f"{provenance[part]} {part}" for part in ("sites", "periods") if provenance[part]]
+    )
+
+
+def read_log(folder: Path, arm: str, seed: int) -> dict[str, Any]:
+    return read_json(JobFolder.of(folder, arm, seed).log, JOB_FORMAT_VERSION)
 
 
 def write_record(folder: Path, record: Record) -> None:

@@ -1,8 +1,7 @@
-"""metrics.csv and summary.csv, from the jobs' score histograms."""
+"""The output folder's tables, from the jobs' score histograms."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -10,116 +9,149 @@ import numpy as np
 import pandas as pd
 
 from fedsim.data.cohort import ALL
-from fedsim.layout import JobFolder
-from fedsim.metrics import METRICS, Histogram
-from fedsim.results.run_folder import Record
-from fedsim.storage import write_file
+from fedsim.errors import FedsimError
+from fedsim.layout import MERGED_PERIODS, JobFolder
+from fedsim.results import comparisons
+from fedsim.results.bootstrap import UNDEFINED
+from fedsim.results.csv_files import read_csv, write_csv
+from fedsim.results.estimates import OVER_TIME, Estimates, over_seeds, overall, seed_estimates
+from fedsim.results.measures import CLINICAL, RANKING, Measures
+from fedsim.results.run_folder import Record, origin_text, read_log
+from fedsim.results.sweeps import chosen_arms
 
-METRIC_COLUMNS = ["arm", "seed", "trained_through", "site", "period", "metric", "value", "n", "events"]
-SCORES = ["auroc", "auprc", "next_period_auroc", "forgetting", "log_loss"]
+SCORES = [*RANKING, *OVER_TIME, "log_loss", *CLINICAL]
+_PLACE = ["trained_through", "site", "period"]
+_VALIDATION = {"validation_auroc": "auroc", "validation_log_loss": "log_loss"}
+_COLUMNS = {
+    "summary": [
+        "arm",
+        *SCORES,
+        *(f"{score}_{part}" for score in SCORES for part in ("low", "high", "sd")),
+        *_VALIDATION,
+        *("chosen", "n", "events", "left_out", "seeds", "model", "scope", "arrival", "memory"),
+    ],
+    "metrics": ["arm", "seed", *_PLACE, "metric", "value", "n", "events"],
+    "groups": ["arm", "by", "group", "metric", "value", "low", "high", "sd", "n", "events"],
+    "comparisons": comparisons.COLUMNS,
+}
 
 
 @dataclass(frozen=True)
 class Results:
     summary: pd.DataFrame
     metrics: pd.DataFrame
+    groups: pd.DataFrame
+    comparisons: pd.DataFrame
     folder: Path
-
-
-def origin_text(record: Record) -> str:
-    """What is real in a run, in a few words."""
-    provenance = record["provenance"]
-    parts = ["real data" if provenance["data"] == "real" else "synthetic data"]
-    return "; ".join(
-        parts + [f"{provenance[part]} {part}" for part in ("sites", "periods") if provenance[part]]
-    )
 
 
 def write_tables(folder: Path, record: Record, arms: Sequence[str]) -> Results:
     """`arms` are those whose every seed has finished."""
     scenario, periods = record["scenario"], record["cohort"]["periods"]
-    rows = [
-        (arm, seed, *row)
-        for arm in arms
-        for seed in scenario["seeds"]
-        for row in _metric_rows(pd.read_parquet(JobFolder.of(folder, arm, seed).scores), periods)
-    ]
-    metrics = pd.DataFrame(rows, columns=METRIC_COLUMNS).assign(origin=origin_text(record))
-    pooled = metrics[metrics["site"] == ALL]
-    summary = pd.DataFrame(
-        [_summary_row(arm, scenario["arms"][arm], pooled[pooled["arm"] == arm], record) for arm in arms],
-        columns=[
-            "arm",
-            *SCORES,
-            "auroc_sd",
-            "auprc_sd",
-            "n",
-            "events",
-            "seeds",
-            "model",
-            "scope",
-            "arrival",
-            "memory",
-        ],
-    ).assign(origin=origin_text(record))
-    write_csv(folder / "metrics.csv", metrics)
-    write_csv(folder / "summary.csv", summary)
-    return Results(summary, metrics, folder)
+    jobs = {arm: {seed: JobFolder.of(folder, arm, seed) for seed in scenario["seeds"]} for arm in arms}
+    validation = {arm: _validation_scores(list(jobs[arm].values())) for arm in arms}
+    chosen = chosen_arms(record, {arm: validation[arm]["validation_log_loss"] for arm in arms})
+    summary, metrics, groups, standing = [], [], [], {}
+    for arm in arms:
+        seeds = []
+        for seed, job in jobs[arm].items():
+            scores = pd.read_parquet(job.scores)
+            metrics += [rows.assign(arm=arm, seed=seed) for rows in _metric_rows(scores, periods)]
+            seeds.append(seed_estimates(scores, periods, scenario["arms"][arm]["arrival"] == "incremental"))
+        estimates = over_seeds(seeds)
+        summary.append(
+            _summary_row(folder, record, arm, estimates) | validation[arm] | {"chosen": arm in chosen}
+        )
+        groups += [
+            {"arm": arm, "by": by, "group": group, "metric": metric, **estimate.columns()}
+            for (by, group, metric), estimate in estimates.items()
+            if (by, group) != ("site", ALL)
+        ]
+        if arm in chosen:
+            standing[arm] = {key: estimates[key] for key in estimates if key[2] in comparisons.COMPARED}
+    contents = {
+        "summary": pd.DataFrame(summary),
+        "metrics": pd.concat(metrics or [pd.DataFrame()], ignore_index=True),
+        "groups": pd.DataFrame(groups),
+        "comparisons": comparisons.compare(record, standing),
+    }
+    tables = {
+        name: contents[name].reindex(columns=columns).assign(origin=origin_text(record))
+        for name, columns in _COLUMNS.items()
+    }
+    for name, table in tables.items():
+        write_csv(folder / f"{name}.csv", table)
+    return Results(**tables, folder=folder)
 
 
-def write_csv(path: Path, table: pd.DataFrame) -> None:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-    texts: pd.DataFrame = table.select_dtypes("str")
-    safe = {name: texts[name].str.replace(r"^([=+\-@\t\r])", r"'\1", regex=True) for name in texts}
-    write_file(path, table.assign(**safe).to_csv(index=False, lineterminator="\n").encode())
+def read_tables(folder: Path) -> Results:
+    tables = {}
+    for name, columns in _COLUMNS.items():
+        path = folder / f"{name}.csv"
+        try:
+            tables[name] = read_csv(path)[columns]
+        except (FileNotFoundError, ValueError, KeyError):
+            raise FedsimError(
+                f"{path} is missing or damaged. Repeat the command of this run, which rewrites its tables."
+            ) from None
+    return Results(**tables, folder=folder)
 
 
-def _metric_rows(scores: pd.DataFrame, periods: Sequence[str]) -> Iterator[tuple[Any, ...]]:
-    cells = scores[["bin", "negatives", "positives"]].to_numpy()
-    # Where there is one period, it is the pooled one.
+def _validation_scores(jobs: Sequence[JobFolder]) -> dict[str, float]:
+    seeds = [pd.read_parquet(job.validation).assign(unit=0, alert=False) for job in jobs]
+    if any(cells.empty for cells in seeds):
+        return dict.fromkeys(_VALIDATION, np.nan)
+    measures = Measures(pd.concat(seeds), np.repeat(range(len(seeds)), [len(cells) for cells in seeds]))
+    return {column: float(measures.score(score).mean()) for column, score in _VALIDATION.items()}
+
+
+def _metric_rows(scores: pd.DataFrame, periods: Sequence[str]) -> list[pd.DataFrame]:
+    """Ranking and log loss in every cell, then the clinical measures of the final model over all periods."""
+    if scores.empty:
+        return []
+    period_order = list(dict.fromkeys([ALL, *periods, MERGED_PERIODS]))
+    orders = [period_order, [ALL, *sorted(scores["site"].unique())], period_order]
+    types = {column: pd.CategoricalDtype(order) for column, order in zip(_PLACE, orders, strict=True)}
     views = [scores.assign(site=ALL, period=ALL), scores.assign(period=ALL)]
-    if list(periods) != [ALL]:
+    if list(periods) != [ALL]:  # where there is one period, it is the pooled one
         views += [scores.assign(site=ALL), scores]
-    groups: dict[Any, Any] = {}
-    for view in views:
-        groups |= view.groupby(["trained_through", "site", "period"]).indices
-    order = {period: index for index, period in enumerate([ALL, *periods])}
-    for key in sorted(groups, key=lambda key: (order[key[0]], key[1] != ALL, key[1], order[key[2]])):
-        histogram = Histogram.from_table(cells[groups[key]])
-        for name, metric in METRICS.items():
-            yield *key, name, metric(histogram), histogram.size, histogram.events
+    cells = pd.concat(views, ignore_index=True).astype(types)
+    final = cells[(cells["trained_through"] == periods[-1]) & (cells["period"] == ALL)]
+    return [
+        _long_form(part, names)
+        for part, names in [(cells, [*RANKING, "log_loss"]), (final, list(CLINICAL))]
+        if len(part)
+    ]
 
 
-def _summary_row(name: str, arm: dict[str, Any], pooled: pd.DataFrame, record: Record) -> dict[str, Any]:
-    periods = record["cohort"]["periods"]
-    by_seed = pd.DataFrame(
-        [_seed_scores(rows, periods, arm["arrival"] == "incremental") for _, rows in pooled.groupby("seed")],
-        columns=[*SCORES, "n", "events"],
+def _long_form(cells: pd.DataFrame, names: list[str]) -> pd.DataFrame:
+    grouped = cells.groupby(_PLACE, observed=True)
+    measures = Measures(cells, grouped.ngroup().to_numpy())
+    places = (
+        grouped.size().index.to_frame(index=False).astype("str").assign(n=measures.n, events=measures.events)
     )
-    return {
-        "arm": name,
-        **{score: by_seed[score].mean(skipna=False) for score in SCORES},
-        **{f"{score}_sd": by_seed[score].std(skipna=False) for score in ("auroc", "auprc")},
-        **{count: int(by_seed[count].iloc[0]) if len(by_seed) else 0 for count in ("n", "events")},
-        "seeds": len(record["scenario"]["seeds"]),
+    values = np.column_stack([measures.score(name) for name in names])
+    return places.loc[places.index.repeat(len(names))].assign(
+        metric=names * len(places), value=values.ravel()
+    )
+
+
+def _summary_row(folder: Path, record: Record, name: str, estimates: Estimates) -> dict[str, Any]:
+    arm, seeds = record["scenario"]["arms"][name], record["scenario"]["seeds"]
+    row: dict[str, Any] = {"arm": name}
+    for score in SCORES:
+        columns = estimates.get(overall(score), UNDEFINED).columns()
+        row |= {score: columns["value"]} | {
+            f"{score}_{part}": columns[part] for part in ("low", "high", "sd")
+        }
+    n, events = estimates.get(overall("auroc"), UNDEFINED).stays[0]
+    return row | {
+        "n": n,
+        "events": events,
+        "left_out": sum(read_log(folder, name, seeds[0])["test_patients_left_out"].values()),
+        "seeds": len(seeds),
         "model": arm["model"]["name"],
         "scope": arm["scope"],
         "arrival": arm["arrival"],
         "memory": arm["memory"]["name"] if arm["memory"] else "",
     }
-
-
-def _seed_scores(pooled: pd.DataFrame, periods: Sequence[str], incremental: bool) -> dict[str, Any]:
-    final = pooled[(pooled["trained_through"] == periods[-1]) & (pooled["period"] == ALL)]
-    scores = dict(zip(final["metric"], final["value"], strict=True)) | dict(final.iloc[0][["n", "events"]])
-    if incremental and len(periods) > 1:
-        # A period with one class is left out for every arm alike. A period that only this arm could not
-        # score makes its mean undefined, since a mean over other periods would not compare.
-        rankable = pooled[
-            (pooled["metric"] == "auroc") & (pooled["events"] > 0) & (pooled["events"] < pooled["n"])
-        ]
-        auroc = rankable.set_index(["trained_through", "period"])["value"].to_dict()
-        ahead = [auroc[pair] for pair in pairwise(periods) if pair in auroc]
-        lost = [auroc[old, old] - auroc[periods[-1], old] for old in periods[:-1] if (old, old) in auroc]
-        scores |= {"next_period_auroc": np.mean(ahead or np.nan), "forgetting": np.mean(lost or np.nan)}
-    return scores

@@ -1,8 +1,7 @@
 """What a run prints. Names from the user's data are passed as Text, so they are never read as markup."""
 
-import math
 from collections import defaultdict
-from pathlib import Path
+from collections.abc import Sequence
 
 import pandas as pd
 from rich import box
@@ -10,19 +9,15 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from fedsim.data.cohort import ALL, Description
-from fedsim.layout import JOB_FORMAT_VERSION, JobFolder
-from fedsim.results.run_folder import Record
-from fedsim.results.tables import Results, origin_text
-from fedsim.storage import read_json
-
-_NAMES_SHOWN = 12
-_HEADINGS = {
-    "auroc": "AUROC",
-    "auprc": "AUPRC",
-    "next_period_auroc": "next-period AUROC",
-    "forgetting": "forgetting",
-}
+from fedsim.data.cohort import Description
+from fedsim.layout import REPORT_FILE
+from fedsim.results.caveats import caveats
+from fedsim.results.estimates import OVER_TIME
+from fedsim.results.run_folder import Record, origin_text
+from fedsim.results.sweeps import CHOICE_RULE, sweep_table
+from fedsim.results.tables import Results
+from fedsim.results.verdicts import findings
+from fedsim.results.wording import HEADINGS, Row, number, span
 
 
 def say(console: Console, text: str, style: str = "") -> None:
@@ -56,59 +51,48 @@ def show_cohort(console: Console, cohort: Description) -> None:
 def show_results(console: Console, results: Results, record: Record) -> None:
     summary = results.summary
     if len(summary):
-        console.print()
-        console.print(_comparison(summary), crop=False)
+        _show_table(console, *_comparison(summary))
         patients = f"{summary['n'].max():,} test stays, {summary['events'].max():,} with the outcome"
         seeds = f"; mean ± SD of {summary['seeds'].max()} seeds" if summary["seeds"].max() > 1 else ""
         say(console, f"{patients}{seeds}. {origin_text(record).capitalize()}.")
-        if summary["auroc"].isna().any():
-            say(console, "A score is empty where the test stays have one class, or some have no model.")
-    for line in _small_sites(results.folder, record, list(summary["arm"])):
+    for arm in record["scenario"]["sweeps"]:
+        _show_table(console, *sweep_table(record, summary, arm))
+        say(console, f"Sweep of {arm}. {CHOICE_RULE}")
+    for question, answers in findings(results).items():
+        say(console, f"\n{question}", "bold")
+        for answer in answers:
+            say(console, "  " + f"{answer.lead} {answer.detail}".strip())
+    if results.comparisons["low"].notna().any() and len(record["scenario"]["seeds"]) == 1:
+        say(console, "\nIntervals cover the choice of test patients. For the luck of training, add seeds.")
+    console.print()
+    for line in caveats(results, record):
         say(console, line, "yellow")
     say(console, f"Results: {results.folder}")
+    say(console, f"Report:  {results.folder / REPORT_FILE}")
 
 
-def _comparison(summary: pd.DataFrame) -> Table:
-    shown = [score for score in _HEADINGS if score in ("auroc", "auprc") or summary[score].notna().any()]
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    table.add_column("arm", no_wrap=True, min_width=int(summary["arm"].str.len().max()))
-    for score in shown:
-        table.add_column(_HEADINGS[score], justify="right")
-    for row in summary.to_dict("records"):
-        table.add_row(
-            Text(row["arm"]), *(_score(row[score], row.get(f"{score}_sd", math.nan)) for score in shown)
-        )
-    return table
-
-
-def _score(mean: float, deviation: float) -> str:
-    if math.isnan(mean):
-        return ""
-    return f"{mean:z.3f}" if math.isnan(deviation) else f"{mean:.3f} ± {deviation:.3f}"
-
-
-def _small_sites(folder: Path, record: Record, arms: list[str]) -> list[str]:
-    """Who never had enough training patients, and who had to wait for more."""
-    scenario = record["scenario"]
-    sat_out: dict[str, set[str]] = defaultdict(set)
-    trained: set[str] = set()
-    for arm in arms:
-        for stage in read_json(JobFolder.of(folder, arm, scenario["seeds"][0]).log, JOB_FORMAT_VERSION)[
-            "stages"
-        ]:
-            trained.update(stage.get("samples", ()))
-            for site in stage.get("sat_out", ()):
-                sat_out[site].add(stage["period"])
-    limit = f"fewer than min_cell = {scenario['min_cell']} training patients"
-    never = ["all sites pooled" if site == ALL else site for site in sorted(sat_out) if site not in trained]
-    waited = [f"{site} ({len(sat_out[site])})" for site in sorted(sat_out) if site in trained and site != ALL]
-    lines = [
-        (f"Too small to train ({limit})", never),
-        (f"Sat out some periods ({limit}; how many periods)", waited),
+def _comparison(summary: pd.DataFrame) -> tuple[list[str], list[list[str]]]:
+    others = ["auprc", *(score for score in OVER_TIME if summary[score].notna().any())]
+    rows = [
+        [row["arm"], _score(row, "auroc"), span(row["auroc_low"], row["auroc_high"])]
+        + [_score(row, score) for score in others]
+        for row in summary.to_dict("records")
     ]
-    return [f"{title}: {_some(names)}." for title, names in lines if names]
+    headings = [HEADINGS[score].replace(" ", "\n") for score in others]
+    return ["Arm", "AUROC", "95% interval", *headings], rows
 
 
-def _some(names: list[str]) -> str:
-    rest = f" and {len(names) - _NAMES_SHOWN} more (see job.json)" if len(names) > _NAMES_SHOWN else ""
-    return ", ".join(names[:_NAMES_SHOWN]) + rest
+def _score(row: Row, score: str) -> str:
+    return " ± ".join(filter(None, [number(row[score]), number(row[f"{score}_sd"])]))
+
+
+def _show_table(console: Console, headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for index, heading in enumerate(headings):
+        # A narrow terminal must not cut a name or a number short.
+        width = max(map(len, [*heading.split("\n"), *(row[index] for row in rows)]))
+        table.add_column(Text(heading), justify="right" if index else "left", no_wrap=True, min_width=width)
+    for row in rows:
+        table.add_row(*map(Text, row))
+    console.print()
+    console.print(table, crop=False)

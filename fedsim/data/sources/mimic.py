@@ -139,20 +139,21 @@ class Mimic(Source):
 
     def events(self, tables: dict[str, Path], chart_columns: Columns) -> str:
         """The chart's columns include `icustay_id`, and `error` where the release has it."""
-        items = "itemid", mimic_items.item_ids(self._variables)
-        chart = scan(tables["chartevents"], chart_columns, self.spelling, items)
-        lab = scan(tables["labevents"], MEASUREMENT, self.spelling, items)
-        flagged = "WHEN error = 1 THEN 'marked as an error'" if "error" in chart_columns else ""
+        wanted = "itemid", mimic_items.item_ids(self._variables)
+        chart = scan(tables["chartevents"], chart_columns, self.spelling, wanted)
+        lab = scan(tables["labevents"], MEASUREMENT, self.spelling, wanted)
+        items, value = mimic_items.items_and_value(self._variables)
+        flagged = "WHEN error LIKE '1%' THEN 'marked as an error'" if "error" in chart_columns else ""
         return f"""
             WITH measured AS (
                 SELECT * EXCLUDE (value), value AS text,
                     coalesce(valuenum, try_cast(value AS DOUBLE)) AS number
                 FROM (FROM {chart} UNION ALL BY NAME FROM {lab}))
             SELECT CASE WHEN coalesce(measured.icustay_id = kept.icustay_id, true) THEN stay END AS stay,
-                {mimic_items.feature_and_value(self._variables)},
-                (epoch(charttime) - epoch(intime)) / 3600 AS hour,
+                feature, {value} AS value, (epoch(charttime) - epoch(intime)) / 3600 AS hour,
                 CASE WHEN hadm_id IS NULL THEN 'no admission' {flagged} END AS problem
-            FROM measured LEFT JOIN (FROM stays WHERE excluded IS NULL) AS kept USING (hadm_id)"""
+            FROM measured JOIN {items} USING (itemid)
+            LEFT JOIN (FROM stays WHERE excluded IS NULL) AS kept USING (hadm_id)"""
 
     def extract(
         self,

@@ -99,7 +99,7 @@ class Mimic3(Mimic):
             tables["icustays"]: ("icustay_id", "icustay_id"),
             tables["admissions"]: ("hadm_id", "hadm_id"),
         }
-        chart: Columns = {**MEASUREMENT, "icustay_id": "integer", "error": "integer"}
+        chart: Columns = {**MEASUREMENT, "icustay_id": "integer", "error": "verbatim"}
         return self.extract(
             self.events(tables, chart),
             exclusions,

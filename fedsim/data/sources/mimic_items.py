@@ -129,12 +129,12 @@ def item_ids(variables: tuple[Variable, ...]) -> list[int]:
     return [item for _, conversions in variables for items in conversions.values() for item in items]
 
 
-def feature_and_value(variables: tuple[Variable, ...]) -> str:
-    """The columns `feature` and `value`, as SQL over `itemid`, `number` and `text`."""
-    features, values = [], []
-    for index, (_, conversions) in enumerate(variables):
-        for conversion, items in conversions.items():
-            features.append(f"WHEN itemid IN {list(items)} THEN {index}")
-            if conversion != AS_IS:
-                values.append(f"WHEN itemid IN {list(items)} THEN {conversion}")
-    return f"CASE {' '.join(features)} END AS feature, CASE {' '.join(values)} ELSE number END AS value"
+def items_and_value(variables: tuple[Variable, ...]) -> tuple[str, str]:
+    """SQL for a table of `itemid`, `feature` and `conversion`, and for the value once it is joined."""
+    rows, conversions = [], {AS_IS: 0}
+    for feature, (_, by_conversion) in enumerate(variables):
+        for conversion, items in by_conversion.items():
+            number = conversions.setdefault(conversion, len(conversions))
+            rows += [str((item, feature, number)) for item in items]
+    cases = " ".join(f"WHEN {number} THEN {conversion}" for conversion, number in conversions.items())
+    return f"(VALUES {', '.join(rows)}) AS items(itemid, feature, conversion)", f"CASE conversion {cases} END"

@@ -1,0 +1,80 @@
+"""An output folder, as the report's sections read it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import pandas as pd
+
+from fedsim.errors import FedsimError
+from fedsim.layout import JobFolder
+from fedsim.results.run_folder import RECORD_FILE, Record, read_record
+from fedsim.results.tables import Results, read_tables
+from fedsim.results.verdicts import federated_against
+
+_SMALLEST_GROUP_SHOWN = 5  # even where min_cell is lower: a report gets sent around
+_ARMS_DRAWN = 24  # as many as lines have looks
+
+
+@dataclass(frozen=True)
+class FinishedRun:
+    record: Record
+    results: Results
+
+    @classmethod
+    def open(cls, folder: Path) -> "FinishedRun":
+        if not (folder / RECORD_FILE).is_file():
+            raise FedsimError(f"{folder} has no {RECORD_FILE}. Give the output folder of a run.")
+        record = read_record(folder)
+        if record.get("status") not in ("finished", "failed"):
+            raise FedsimError(
+                f"The run in {folder} has not ended. Wait for it, or repeat its command to resume."
+            )
+        return cls(record, read_tables(folder))
+
+    @property
+    def periods(self) -> list[str]:
+        return list(self.record["cohort"]["periods"])
+
+    @property
+    def seeds(self) -> list[int]:
+        return list(self.record["scenario"]["seeds"])
+
+    @property
+    def smallest_group(self) -> int:
+        return max(int(self.record["scenario"]["min_cell"]), _SMALLEST_GROUP_SHOWN)
+
+    @cached_property
+    def chosen(self) -> pd.DataFrame:
+        """The summary's rows of the arms that stand in verdicts."""
+        summary = self.results.summary
+        return summary[summary["chosen"].astype(bool)]
+
+    @cached_property
+    def drawn(self) -> list[str]:
+        return list(self.chosen["arm"])[:_ARMS_DRAWN]
+
+    @cached_property
+    def incremental(self) -> list[str]:
+        arrivals = self.chosen.set_index("arm")["arrival"]
+        return [arm for arm in self.drawn if arrivals[arm] == "incremental" and len(self.periods) > 1]
+
+    @cached_property
+    def by_interest(self) -> list[str]:
+        """First the arm of the hospitals' verdict, then the other federated ones."""
+        federated = self.chosen["arm"][self.chosen["scope"] == "federated"]
+        return list(
+            dict.fromkeys([*federated_against(self.results, "local")["arm"], *federated, *self.drawn])
+        )
+
+    def first_job(self, arm: str) -> JobFolder:
+        return JobFolder.of(self.results.folder, arm, self.seeds[0])
+
+    def cells(self, arm: str, trained_through: str) -> pd.DataFrame:
+        """Test histograms of the first seed."""
+        scores = pd.read_parquet(self.first_job(arm).scores)
+        return scores[scores["trained_through"] == trained_through]
+
+    @property
+    def first_seed_note(self) -> str:
+        return f" Seed {self.seeds[0]} only." if len(self.seeds) > 1 else ""

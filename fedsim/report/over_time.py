@@ -1,0 +1,156 @@
+"""The sections on periods: scores over time, forgetting, and drift."""
+
+import math
+from collections.abc import Iterator
+from itertools import pairwise, product
+
+import pandas as pd
+from scipy.special import expit
+
+from fedsim.data.cohort import ALL
+from fedsim.metrics import BINS_PER_LOG_ODDS, UNSCORED
+from fedsim.report.blocks import Block, Figure
+from fedsim.report.canvas import BLUE, FULL_WIDTH, HALF_WIDTH, PALE, RED, tint
+from fedsim.report.charts import Plot, Tile, heatmap, lines
+from fedsim.report.finished_run import FinishedRun
+from fedsim.results.run_folder import read_log
+
+_LARGEST_CHANGE, _DEEPEST_TINT = 0.1, 0.65
+_PERIODS_IN_A_MATRIX, _SITES_IN_A_GRID = 60, 30
+_DECISIONS = {True: ("updated", tint(RED, _DEEPEST_TINT)), False: ("kept", tint(BLUE, 0.3))}
+
+
+def _pooled_aurocs(run: FinishedRun) -> pd.DataFrame:
+    metrics = run.results.metrics
+    pooled = (metrics["site"] == ALL) & (metrics["metric"] == "auroc")
+    return metrics[pooled & (metrics["n"] >= run.smallest_group)]
+
+
+def _matrices(run: FinishedRun) -> dict[str, dict[tuple[str, str], float]]:
+    """For each incremental arm, AUROC by the period trained through and the period scored."""
+    means = _pooled_aurocs(run).groupby(["arm", "trained_through", "period"])["value"].mean(skipna=False)
+    matrices: dict[str, dict[tuple[str, str], float]] = {arm: {} for arm in run.incremental}
+    for arm, through, period, value in means.dropna().reset_index().itertuples(index=False):
+        if arm in matrices:
+            matrices[arm][through, period] = value
+    return {arm: matrix for arm, matrix in matrices.items() if matrix}
+
+
+def score_over_time(run: FinishedRun) -> Iterator[Block]:
+    periods, matrices = run.periods, _matrices(run)
+    if not matrices:
+        return
+
+    def plot(title: str, x_title: str, cells: list[tuple[str, str]]) -> Plot:
+        series = {
+            arm: [(at, matrix.get(cell, math.nan)) for at, cell in enumerate(cells)]
+            for arm, matrix in matrices.items()
+        }
+        return Plot(title, x_title, "AUROC", series, periods)
+
+    plots = [
+        plot("All test patients", "Trained through", [(period, ALL) for period in periods]),
+        plot("Each period, before it is learned", "Period scored", list(pairwise([ALL, *periods]))),
+    ]
+    yield Figure(
+        "over-time",
+        "Left: the same patients throughout, so a rise is learning. Right: what a model would have done in "
+        "use; one period has few patients, so all arms swing together. A gap is an undefined score.",
+        lines(plots, run.by_interest),
+    )
+
+
+def forgetting(run: FinishedRun) -> Iterator[Block]:
+    periods, matrices = run.periods[-_PERIODS_IN_A_MATRIX:], _matrices(run)
+    if matrices:
+        yield (
+            "Each row is the model after one period, and each column is one period's test patients. "
+            "Colour shows how a column's AUROC moved after that period was learned, on the diagonal."
+        )
+    key = {
+        f"lost {_LARGEST_CHANGE} or more": tint(RED, _DEEPEST_TINT),
+        f"gained {_LARGEST_CHANGE} or more": tint(BLUE, _DEEPEST_TINT),
+        "not yet learned": PALE,
+    }
+    for arm, matrix in matrices.items():
+        tiles = {}
+        for (row, through), (column, period) in product(enumerate(periods), repeat=2):
+            if (value := matrix.get((through, period))) is not None:
+                change = value - matrix.get((period, period), value)
+                colour = tint(
+                    BLUE if change > 0 else RED, _DEEPEST_TINT * min(abs(change) / _LARGEST_CHANGE, 1)
+                )
+                tooltip = f"After {through}, on {period}: {value:.3f}"
+                tiles[row, column] = Tile(PALE if column > row else colour, f"{value:.2f}", tooltip)
+        yield Figure(
+            f"forgetting-{arm}",
+            f"{arm}: AUROC by period trained through (rows) and period scored (columns).",
+            heatmap(arm, periods, periods, tiles, key, HALF_WIDTH),
+        )
+
+
+def drift(run: FinishedRun) -> Iterator[Block]:
+    periods, aurocs = run.periods, _pooled_aurocs(run)
+    counts = (
+        aurocs[aurocs["period"].isin(periods)].groupby("period")[["n", "events"]].first().reindex(periods)
+    )
+    if len(periods) < 2 or counts["n"].isna().all():
+        return
+    gates = {arm: decisions for arm in run.incremental if len(decisions := _gate_decisions(run, arm))}
+    rates = {"observed rate": list(enumerate(counts["events"] / counts["n"]))}
+    caption = "The outcome's rate in each period."
+    if arm := next((arm for arm in run.by_interest if arm in run.incremental), None):
+        risks = _first_models_risks(run, arm).where(counts["n"].notna())
+        rates["expected by the first model"] = list(enumerate(risks))
+        caption += (
+            f" Beside it, the mean risk from {arm} as it was after {periods[0]}: "
+            "this moves only when the patients or their measurements change."
+        )
+    plots = [Plot("Outcome rate", "Period", "Share of test stays", rates, periods)]
+    if gates:
+        by_period = {
+            arm: gate.groupby("period").mean(numeric_only=True).reindex(periods)
+            for arm, gate in gates.items()
+        }
+        shares = {arm: list(enumerate(means["updated"])) for arm, means in by_period.items()}
+        plots.append(Plot("Gates that opened", "Period", "Share of sites", shares, periods))
+        caption += (
+            " A site's gate opens, and its generator updates, when a generator of the new period alone fits "
+            f"that period's features better than the old one: a sign of drift.{run.first_seed_note}"
+        )
+    yield Figure("drift", caption, lines(plots, [*run.by_interest, *rates]))
+    key = {f"generator {word}": colour for word, colour in _DECISIONS.values()} | {"no decision": PALE}
+    for arm, gate in gates.items():
+        sites = sorted(set(gate["site"]))
+        if 1 < len(sites) <= _SITES_IN_A_GRID:
+            tiles = dict.fromkeys(product(range(len(sites)), range(len(periods))), Tile(PALE))
+            for site, period, updated in gate.itertuples(index=False):
+                word, colour = _DECISIONS[updated]
+                tiles[sites.index(site), periods.index(period)] = Tile(
+                    colour, word, f"{site}, {period}: {word}"
+                )
+            yield Figure(
+                f"gate-{arm}",
+                f"The gate's decisions in {arm}. A site makes none in its first period, or while sitting out.",
+                heatmap(arm, sites, periods, tiles, key, FULL_WIDTH),
+            )
+
+
+def _first_models_risks(run: FinishedRun, arm: str) -> "pd.Series[float]":
+    cells = run.cells(arm, run.periods[0])
+    stays = cells["negatives"] + cells["positives"]
+    risks = (stays * expit(cells["bin"] / BINS_PER_LOG_ODDS)).mask(cells["bin"] == UNSCORED)
+    means = risks.groupby(cells["period"]).sum(skipna=False) / stays.groupby(cells["period"]).sum()
+    return pd.Series(means, run.periods, float)
+
+
+def _gate_decisions(run: FinishedRun, arm: str) -> pd.DataFrame:
+    has_gate = run.record["scenario"]["arms"][arm]["memory"].get("gate")
+    stages = read_log(run.results.folder, arm, run.seeds[0])["stages"] if has_gate else []
+    rows = [
+        (site, stage["period"], decision["generator_updated"])
+        for stage in stages
+        for site, decision in stage.get("gate", {}).items()
+        if "generator_updated" in decision
+    ]
+    return pd.DataFrame(rows, columns=["site", "period", "updated"])

@@ -1,0 +1,52 @@
+"""Puts the report together."""
+
+from pathlib import Path
+
+import jinja2
+
+from fedsim.layout import REPORT_FILE
+from fedsim.report import curves, exports, method, over_time, prism, scores
+from fedsim.report.finished_run import FinishedRun
+from fedsim.results.caveats import caveats
+from fedsim.results.run_folder import origin_text
+from fedsim.results.verdicts import findings
+from fedsim.storage import write_file
+
+# A section that yields nothing is left out.
+_SECTIONS = {
+    "Arms compared": scores.arms_compared,
+    "Gain per hospital": scores.gain_per_hospital,
+    "Score over time": over_time.score_over_time,
+    "Forgetting": over_time.forgetting,
+    "Curves": curves.curves,
+    "Calibration and alerts": scores.clinical_measures,
+    "Drift and the gate": over_time.drift,
+    "Subgroups": scores.subgroups,
+    "Sweeps": scores.sweeps,
+    "PRISM explained": prism.prism_explained,
+    "Cost": method.cost,
+    "Cohort": method.cohort,
+    "Repeat this run": method.repeat,
+}
+
+
+def write_report(folder: Path) -> Path:
+    """From run.json, the tables and the jobs' logs and histograms. It reads no patient's record."""
+    run = FinishedRun.open(folder)
+    templates = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    page = templates.get_template("page.html").render(
+        record=run.record,
+        origin=f"{origin_text(run.record).capitalize()}.",
+        findings=findings(run.results),
+        caveats=caveats(run.results, run.record),
+        sections={title: blocks for title, section in _SECTIONS.items() if (blocks := list(section(run)))},
+        exports={"md": ("Markdown", exports.markdown), "tex": ("LaTeX", exports.latex)},
+    )
+    write_file(folder / REPORT_FILE, page.encode())
+    return folder / REPORT_FILE

@@ -1,0 +1,83 @@
+"""Intervals from a Poisson bootstrap of patients.
+
+A patient's weights follow from their unit alone, so they are the same at every site and in every arm:
+histograms add up across sites, and differences between arms are paired.
+"""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.special import ndtr, stdtrit
+
+from fedsim.metrics import UNITS
+from fedsim.models.samples import Array
+from fedsim.seeding import derive_seed
+
+REPLICATES = 1_000
+# With fewer patients of the rarer outcome, intervals miss the truth far more often than they claim.
+MIN_EVENTS = 10
+
+
+@functools.cache
+def unit_weights() -> Array:
+    """[unit, replicate]. The first replicate is the sample itself."""
+    weights = np.random.default_rng(derive_seed("bootstrap")).poisson(1, (UNITS, 1 + REPLICATES))
+    weights[:, 0] = 1
+    return weights.astype(np.float64)
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A score on one group of test stays."""
+
+    replicates: Array  # of the mean over seeds, starting with the score itself
+    by_seed: Array
+    stays: tuple[tuple[int, int], ...]  # for each seed, how many, and how many with the outcome
+    rarer_units: int
+    strata: int = 1  # that the score is a mean over
+    is_difference: bool = False
+
+    @classmethod
+    def over_seeds(cls, seeds: Sequence["Estimate"]) -> "Estimate":
+        return cls(
+            np.mean([seed.replicates for seed in seeds], axis=0),
+            np.concatenate([seed.by_seed for seed in seeds]),
+            tuple(stays for seed in seeds for stays in seed.stays),
+            min(seed.rarer_units for seed in seeds),
+            max(seed.strata for seed in seeds),
+        )
+
+    def minus(self, other: "Estimate") -> "Estimate":
+        replicates, by_seed = self.replicates - other.replicates, self.by_seed - other.by_seed
+        return replace(self, replicates=replicates, by_seed=by_seed, is_difference=True)
+
+    @property
+    def value(self) -> float:
+        return float(self.replicates[0])
+
+    @property
+    def sd(self) -> float:
+        return float(self.by_seed.std(ddof=1)) if len(self.by_seed) > 1 else np.nan
+
+    def interval(self) -> tuple[float, float]:
+        """Percentiles that cover 95%. They widen as Student's t does, or few events would give too little."""
+        freedom = self.rarer_units - self.strata
+        drawn = self.replicates[1:][~np.isnan(self.replicates[1:])]
+        if np.isnan(self.value) or freedom < MIN_EVENTS - 1 or len(drawn) < REPLICATES / 2:
+            return np.nan, np.nan
+        tail = ndtr(np.sqrt(self.rarer_units / freedom) * stdtrit(freedom, 0.025))
+        low, high = np.interp(
+            [tail, 1 - tail], np.arange(1, len(drawn) + 1) / (len(drawn) + 1), np.sort(drawn)
+        )
+        # A sensitivity of 12 in 12 is the same in every replicate, and still not certain.
+        return (float(low), float(high)) if low < high or self.is_difference else (np.nan, np.nan)
+
+    def columns(self) -> dict[str, float]:
+        low, high = self.interval()
+        n, events = self.stays[0]
+        return {"value": self.value, "low": low, "high": high, "sd": self.sd, "n": n, "events": events}
+
+
+UNDEFINED = Estimate(np.full(1 + REPLICATES, np.nan), np.full(1, np.nan), ((0, 0),), 0)
