@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from itertools import pairwise
 
 from fedsim.report.canvas import BLUE, FULL_WIDTH, GRID, MUTED, PALETTE, Canvas, Scale, label, room_for
 from fedsim.results.wording import number, span
@@ -78,7 +79,7 @@ class Plot:
     series: Mapping[str, Points]  # a point that is NaN breaks its line
     steps: Sequence[str] = ()  # names for x = 0, 1, ...
     limits: tuple[float, float] | None = None  # of both axes
-    guide: Points = field(default=())  # what chance, or perfect calibration, would give
+    guide: Points = ()  # what chance, or perfect calibration, would give
     markers: bool = True
 
 
@@ -124,16 +125,23 @@ def _frame(canvas: Canvas, plot: Plot, left: float, right: float, bottom: float)
             Scale(-0.5, len(plot.steps) - 0.5, left, right),
             Scale.around((y for _, y in points), bottom, top),
         )
-    every = max(1, math.ceil(len(plot.steps) * (room_for(plot.steps) - 8) / (right - left)))
+    every = max(1, math.ceil(len(plot.steps) * _spacing(plot.steps) / (right - left)))
     ticks = {label(name): at for at, name in enumerate(plot.steps) if at % every == 0}
     _vertical_grid(canvas, x, ticks or x.ticks(), top, bottom)
     for text, value in y.ticks().items():
         canvas.line(left, y(value), right, y(value))
         canvas.text(left - 6, y(value), text, "end", fill=MUTED)
+    if not any(math.isfinite(value) for _, value in points):
+        canvas.text((left + right) / 2, (top + bottom) / 2 - 14, "too few events", "middle", fill=MUTED)
     canvas.text((left + right) / 2, 10, plot.title, "middle", font_weight="bold")
     canvas.text((left + right) / 2, bottom + 32, plot.x_title, "middle")
     canvas.text(left - 46, (top + bottom) / 2, plot.y_title, "middle", -90)
     return x, y
+
+
+def _spacing(names: Sequence[str]) -> float:
+    """The distance between centred labels at which no two neighbours touch."""
+    return max((room_for([left]) + room_for([right]) for left, right in pairwise(names)), default=0) / 2 - 8
 
 
 def _vertical_grid(canvas: Canvas, x: Scale, ticks: Mapping[str, float], top: float, bottom: float) -> None:
@@ -170,7 +178,7 @@ def heatmap(
     left, top = min(room_for(rows), 0.6 * width), 26
     across = min((width - left - 4) / len(columns), 96)
     down = min(max(across, 12), 24)
-    bottom, upright = top + down * len(rows), room_for(columns) - 8 <= across
+    bottom, upright = top + down * len(rows), _spacing(columns) <= across
     below = 22 if upright else room_for(columns)
     canvas, size = Canvas(width, bottom + below + 22), min(12, down - 2)
     canvas.text(width / 2, 10, title, "middle", font_weight="bold")

@@ -9,7 +9,7 @@ import pandas as pd
 from fedsim.errors import FedsimError
 from fedsim.layout import JobFolder
 from fedsim.results.run_folder import RECORD_FILE, Record, read_record
-from fedsim.results.tables import Results, read_tables
+from fedsim.results.tables import Results, read_histograms, read_tables
 from fedsim.results.verdicts import federated_against
 
 _SMALLEST_GROUP_SHOWN = 5  # even where min_cell is lower: a report gets sent around
@@ -44,6 +44,13 @@ class FinishedRun:
     def smallest_group(self) -> int:
         return max(int(self.record["scenario"]["min_cell"]), _SMALLEST_GROUP_SHOWN)
 
+    def showable(self, table: pd.DataFrame, of_each_outcome: int | None = None) -> pd.DataFrame:
+        """The rows whose group is large enough. A score on one death would be about that patient."""
+        rarer = table["events"].clip(upper=table["n"] - table["events"])
+        return table[
+            (table["n"] >= self.smallest_group) & (rarer >= (of_each_outcome or self.smallest_group))
+        ]
+
     @cached_property
     def chosen(self) -> pd.DataFrame:
         """The summary's rows of the arms that stand in verdicts."""
@@ -72,7 +79,7 @@ class FinishedRun:
 
     def cells(self, arm: str, trained_through: str) -> pd.DataFrame:
         """Test histograms of the first seed."""
-        scores = pd.read_parquet(self.first_job(arm).scores)
+        scores = read_histograms(self.first_job(arm).scores)
         return scores[scores["trained_through"] == trained_through]
 
     @property

@@ -22,8 +22,7 @@ _DECISIONS = {True: ("updated", tint(RED, _DEEPEST_TINT)), False: ("kept", tint(
 
 def _pooled_aurocs(run: FinishedRun) -> pd.DataFrame:
     metrics = run.results.metrics
-    pooled = (metrics["site"] == ALL) & (metrics["metric"] == "auroc")
-    return metrics[pooled & (metrics["n"] >= run.smallest_group)]
+    return run.showable(metrics[(metrics["site"] == ALL) & (metrics["metric"] == "auroc")], of_each_outcome=2)
 
 
 def _matrices(run: FinishedRun) -> dict[str, dict[tuple[str, str], float]]:
@@ -55,13 +54,18 @@ def score_over_time(run: FinishedRun) -> Iterator[Block]:
     yield Figure(
         "over-time",
         "Left: the same patients throughout, so a rise is learning. Right: what a model would have done in "
-        "use; one period has few patients, so all arms swing together. A gap is an undefined score.",
+        "use; periods differ in difficulty, so arms swing together. A gap has too few events, or no model.",
         lines(plots, run.by_interest),
     )
 
 
 def forgetting(run: FinishedRun) -> Iterator[Block]:
-    periods, matrices = run.periods[-_PERIODS_IN_A_MATRIX:], _matrices(run)
+    periods = run.periods[-_PERIODS_IN_A_MATRIX:]
+    matrices = {
+        arm: cells for arm, cells in _matrices(run).items() if any(period != ALL for _, period in cells)
+    }
+    if run.incremental and not matrices:
+        yield "No single period has enough test stays with and without the outcome for a forgetting matrix."
     if matrices:
         yield (
             "Each row is the model after one period, and each column is one period's test patients. "
@@ -131,7 +135,7 @@ def drift(run: FinishedRun) -> Iterator[Block]:
                 )
             yield Figure(
                 f"gate-{arm}",
-                f"The gate's decisions in {arm}. A site makes none in its first period, or while sitting out.",
+                f"The gate's decisions in {arm}. There is none in a first period, or while sitting out.",
                 heatmap(arm, sites, periods, tiles, key, FULL_WIDTH),
             )
 

@@ -78,6 +78,10 @@ def _by_feature(explanation: dict[str, Any], features: list[str], series: int) -
     titles = {"presence": "Share of steps measured", "confidence": "Mean confidence", "decay": "Decay rate"}
     panels = {title: np.array(explanation[part]) for part, title in titles.items() if part in explanation}
     caption = "How often each feature is measured in the training data, and how far the model trusts it."
+    if "confidence" in explanation:
+        caption += (
+            " A patient's unmeasured feature is trusted by how common it is, which can exceed the rest."
+        )
     if "decay" in explanation:
         panels[titles["decay"]][series:] = np.nan
         caption += (
@@ -92,9 +96,9 @@ def _by_feature(explanation: dict[str, Any], features: list[str], series: int) -
 def _prototypes(explanation: dict[str, Any], smallest_group: int) -> Iterator[Block]:
     members = pd.DataFrame(explanation["members"], columns=["site", "prototype", "stays", "events"]).dropna()
     members = members[members["stays"] >= smallest_group].astype({"prototype": int})
-    if members.empty:
+    if members["prototype"].nunique() < 2:
         if explanation["centres"]:
-            yield f"No prototype has {smallest_group} test patients at one hospital, so none is shown."
+            yield f"Prototypes are shown once two of them have {smallest_group} test patients at a hospital."
         return
     totals = members.groupby("prototype")[["stays", "events"]].sum()
     totals["rate"] = totals["events"] / totals["stays"]

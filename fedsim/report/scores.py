@@ -55,7 +55,7 @@ def arms_compared(run: FinishedRun) -> Iterator[Block]:
     scores = [*RANKING, *(score for score in OVER_TIME if chosen[score].notna().any())]
     seeds = f" Means of {len(run.seeds)} seeds, with the SD over seeds." if len(run.seeds) > 1 else ""
     patients = f"{counted(chosen['n'].max(), 'test stay')}, {chosen['events'].max():,} with the outcome"
-    if chosen[list(RANKING)].notna().any(axis=None):
+    if chosen["auroc_low"].notna().any():
         yield Figure(
             "arms",
             "Each arm's final model, with 95% intervals. Overlap does not mean that two arms are alike: "
@@ -83,7 +83,7 @@ def clinical_measures(run: FinishedRun) -> Iterator[Block]:
         _CALIBRATION,
     )
     yield _score_table(
-        "alerts", "Alerts at the threshold with the best F1 on validation patients.", rows, _ALERTS
+        "alerts", "Alerts at the threshold with the best F1 on validation patients, or at 0.5 if they lack an outcome.", rows, _ALERTS
     )
 
 
@@ -111,7 +111,7 @@ def gain_per_hospital(run: FinishedRun) -> Iterator[Block]:
     if alone.empty and len(run.chosen):
         yield "This needs a federated and a local arm that are otherwise alike, and the study has none."
     for (arm, reference), pair in alone[alone["site"] != ALL].groupby(["arm", "reference"], sort=False):
-        shown = pair[pair["n"] >= run.smallest_group].sort_values("difference", ascending=False)
+        shown = run.showable(pair).sort_values("difference", ascending=False)
         rows, judged = shown.to_dict("records"), shown[shown["low"].notna()]
         drawn = judged.nlargest(_HOSPITALS_DRAWN, "n").sort_values("difference", ascending=False)
         if len(drawn):
@@ -136,7 +136,7 @@ def gain_per_hospital(run: FinishedRun) -> Iterator[Block]:
             yield (
                 f"No verdict at {len(pair) - len(judged)} of {counted(len(pair), 'hospital')}: it needs both "
                 f"models, {MIN_EVENTS} test patients with the outcome and as many without. "
-                f"Hospitals with fewer than {run.smallest_group} test stays are not listed."
+                f"Those with fewer than {run.smallest_group} of either are only in comparisons.csv."
             )
         cells = [
             [
@@ -169,7 +169,8 @@ def subgroups(run: FinishedRun) -> Iterator[Block]:
     table = table[table["by"].isin(KINDS) & table["arm"].isin(run.drawn)]
     withheld = table[table["group"] == WITHHELD].groupby("by")["n"].max()
     known = table.groupby("by")["group"].transform(lambda groups: (~groups.isin([UNKNOWN, WITHHELD])).any())
-    table = table[known.astype(bool) & (table["group"] != WITHHELD) & (table["n"] >= run.smallest_group)]
+    named = table[known.astype(bool) & (table["group"] != WITHHELD)]
+    table = run.showable(named)
     cells = {
         (row["arm"], f"{row['by']}: {row['group']}", row["metric"]): row for row in table.to_dict("records")
     }
@@ -202,6 +203,8 @@ def subgroups(run: FinishedRun) -> Iterator[Block]:
             *(HEADINGS[score] for score in _BY_SUBGROUP),
         ]
         yield Table("subgroups", "Every arm by sex and age.", headings, rows, 2, folded=True)
+    if len(table) < len(named):
+        yield f"Groups with under {run.smallest_group} test stays of either outcome are only in groups.csv."
     for kind, stays in withheld.items():
         yield f"The sites withheld the {kind} of {counted(stays, 'test stay')} in small groups."
 

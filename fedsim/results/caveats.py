@@ -5,6 +5,7 @@ from collections import defaultdict
 from fedsim.data.cohort import ALL
 from fedsim.layout import MERGED_PERIODS
 from fedsim.results.bootstrap import MIN_EVENTS
+from fedsim.results.estimates import OVER_TIME
 from fedsim.results.run_folder import Record, read_log
 from fedsim.results.tables import Results
 from fedsim.results.wording import counted, some
@@ -39,7 +40,8 @@ def caveats(results: Results, record: Record) -> list[str]:
             f"{counted(merged.max(), 'test stay')} count overall but in no single period, "
             f"since their sites merged periods with {limit} test patients."
         )
-    if summary["auroc"].isna().any():
+    over_time = (summary["arrival"] == "incremental") & (len(record["cohort"]["periods"]) > 1)
+    if (summary["auroc"].isna() | (over_time & summary[list(OVER_TIME)].isna().any(axis=1))).any():
         lines.append("A score is empty where the test stays have one class, or some have no model.")
     if (summary["auroc"].notna() & summary["auroc_low"].isna()).any():
         lines.append(f"An interval needs {MIN_EVENTS} test patients with the outcome, and as many without.")

@@ -24,7 +24,6 @@ def read_csv(path: Path) -> pd.DataFrame:
         dtype=dict.fromkeys(_TEXT_COLUMNS, "str"),
         keep_default_na=False,
         na_values=[""],
-        float_precision="round_trip",
     )
     return _replaced(table, f"^'{_FORMULA}", r"\1")
 

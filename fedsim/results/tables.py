@@ -1,6 +1,7 @@
 """The output folder's tables, from the jobs' score histograms."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -55,7 +56,7 @@ def write_tables(folder: Path, record: Record, arms: Sequence[str]) -> Results:
     for arm in arms:
         seeds = []
         for seed, job in jobs[arm].items():
-            scores = pd.read_parquet(job.scores)
+            scores = read_histograms(job.scores)
             metrics += [rows.assign(arm=arm, seed=seed) for rows in _metric_rows(scores, periods)]
             seeds.append(seed_estimates(scores, periods, scenario["arms"][arm]["arrival"] == "incremental"))
         estimates = over_seeds(seeds)
@@ -87,18 +88,26 @@ def write_tables(folder: Path, record: Record, arms: Sequence[str]) -> Results:
 def read_tables(folder: Path) -> Results:
     tables = {}
     for name, columns in _COLUMNS.items():
-        path = folder / f"{name}.csv"
-        try:
+        with _reading(folder / f"{name}.csv", "Repeat the run's command, which rewrites its tables") as path:
             tables[name] = read_csv(path)[columns]
-        except (FileNotFoundError, ValueError, KeyError):
-            raise FedsimError(
-                f"{path} is missing or damaged. Repeat the command of this run, which rewrites its tables."
-            ) from None
     return Results(**tables, folder=folder)
 
 
+def read_histograms(path: Path) -> pd.DataFrame:
+    with _reading(path, "Delete its seed's folder and repeat the run's command"):
+        return pd.read_parquet(path)
+
+
+@contextmanager
+def _reading(path: Path, fix: str) -> Iterator[Path]:
+    try:
+        yield path
+    except (FileNotFoundError, ValueError, KeyError):
+        raise FedsimError(f"{path} is missing or damaged. {fix}.") from None
+
+
 def _validation_scores(jobs: Sequence[JobFolder]) -> dict[str, float]:
-    seeds = [pd.read_parquet(job.validation).assign(unit=0, alert=False) for job in jobs]
+    seeds = [read_histograms(job.validation).assign(unit=0, alert=False) for job in jobs]
     if any(cells.empty for cells in seeds):
         return dict.fromkeys(_VALIDATION, np.nan)
     measures = Measures(pd.concat(seeds), np.repeat(range(len(seeds)), [len(cells) for cells in seeds]))

@@ -17,7 +17,7 @@ AT_A_HOSPITAL = {
     NO_MODEL: NO_MODEL,
     OTHER_PATIENTS: OTHER_PATIENTS,
 }
-_ANSWERS_SHOWN = 4
+_ANSWERS_SHOWN, _NAMED = 4, 8
 
 
 @dataclass(frozen=True)
@@ -99,5 +99,15 @@ def _hospitals(rows: pd.DataFrame, prefix: str) -> Answer:
     if not gain + lose + len(sites[UNCLEAR]):
         lead = "It cannot be told at any hospital."
     titles = {verdict: verdict.capitalize() for verdict in sites} | {BETTER: "Gain", WORSE: "Loss"}
-    detail = " ".join(f"{titles[verdict]}: {some(names)}." for verdict, names in sites.items() if names)
+    detail = " ".join(
+        f"{titles[verdict]}: "
+        + (
+            some(names)
+            if verdict in (BETTER, WORSE) or len(names) <= _NAMED
+            else counted(len(names), "hospital")
+        )
+        + "."
+        for verdict, names in sites.items()
+        if names
+    )
     return Answer(WORSE if lose > gain else BETTER if gain > lose else UNCLEAR, prefix + lead, detail)
