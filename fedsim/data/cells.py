@@ -89,7 +89,7 @@ def typed(cell: str, kind: CellType, spelling: Spelling, delimiter: str | None, 
     if kind == "verbatim":
         readings = [f"CASE WHEN contains({cell}, ' ') THEN {text} ELSE {cell} END"]
     elif kind == "text":
-        readings = [f"CASE WHEN lower({text}) NOT IN {listed(_NO_TEXT)} THEN {text} END"]
+        readings = [f"CASE WHEN lower({text}) NOT IN {listed(_NO_TEXT)} THEN nfc_normalize({text}) END"]
     elif kind == "reading":
         readings = [number]
     elif kind == "number":
@@ -112,10 +112,10 @@ def _unless_missing(text: str, refusal: str) -> str:
 
 def _times(cell: str, text: str, spelling: Spelling, refuse: Callable[[str], str]) -> list[str]:
     formats = [day + clock for day in _DAYS + _ORDERED_DAYS[spelling.dates] for clock in _CLOCKS]
-    iso, spelled = f"try_cast({cell} AS TIMESTAMP)", f"try_strptime({text}, {listed(formats)})"
+    iso, spelled = f"try_cast({text} AS TIMESTAMP)", f"try_strptime({text}, {listed(formats)})"
     either = "has no certain order of day and month. Set data.spelling.dates to day-first or month-first"
     return [
-        f"CASE WHEN strlen({cell}) = 19 AND {cell} BETWEEN '19' AND '23' THEN {iso} END",
+        f"CASE WHEN strlen({cell}) = 19 AND {cell} BETWEEN '19' AND '23' THEN try_cast({cell} AS TIMESTAMP) END",
         # DuckDB would read 01/02/03 as a day in the year 1.
         *(
             f"CASE WHEN {time} BETWEEN '1000-01-01' AND '3000-01-01' THEN {time} END"

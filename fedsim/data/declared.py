@@ -10,7 +10,7 @@ from fedsim.models.schema import Feature
 from fedsim.models.settings import Settings
 
 MAX_CATEGORIES = 1_000
-MAX_FEATURES = 1_000
+MAX_FEATURES = 500
 DECIMALS = 20  # a declared feature may be in any unit, however small its numbers
 _USUAL_SPELLINGS = {
     "no": ("n", "false", "f", "0"),
@@ -57,7 +57,9 @@ def category_spellings(categories: Mapping[str, tuple[str, ...]]) -> dict[str, i
 def category_index(text: str, categories: Mapping[str, tuple[str, ...]]) -> str:
     """SQL for the index of a cell's category, or NULL."""
     spellings = category_spellings(categories)
-    found = [f"list_position({listed(spellings)}, lower({cell}))" for cell in (text, as_code(text))]
+    found = [
+        f"list_position({listed(spellings)}, lower(nfc_normalize({cell})))" for cell in (text, as_code(text))
+    ]
     return f"{list(spellings.values())}[coalesce({', '.join(found)})]"
 
 

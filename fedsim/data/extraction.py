@@ -3,6 +3,7 @@
 import tempfile
 from collections import Counter
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Self
 
 import duckdb
@@ -46,7 +47,7 @@ def extract_stays(source: Source, labelled: bool) -> tuple[Extract, Selection, d
     with (
         tempfile.TemporaryDirectory(prefix="fedsim-") as spill,
         duckdb.connect(config={**_DATABASE, "temp_directory": spill}) as database,
-        explaining_errors(),
+        explaining_errors(spill),
     ):
         database.execute("SET enable_progress_bar = false")
         extract = source.read(database, labelled)
@@ -83,6 +84,10 @@ def extract_stays(source: Source, labelled: bool) -> tuple[Extract, Selection, d
 
 def _not_empty(funnel: Funnel) -> Funnel:
     if funnel[-1][1] == 0:
-        steps = "; ".join(f"{step}: {left:,}" for step, left in funnel)
-        raise FedsimError(f"No stay is left ({steps}). Check the data settings, and that the tables match.")
+        losses = [(before - left, step) for (_, before), (step, left) in pairwise(funnel) if left < before]
+        steps = "".join(f"; {lost:,} {step}" for lost, step in losses)
+        raise FedsimError(
+            f"No stay is left ({funnel[0][1]:,} in the files{steps}). "
+            "Check the data settings, and that the tables belong together."
+        )
     return funnel

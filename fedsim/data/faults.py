@@ -16,11 +16,12 @@ _ROWS_SEARCHED = 2_000_000  # further down, the message comes without a line rat
 
 
 @contextmanager
-def explaining_errors() -> Iterator[None]:
+def explaining_errors(scratch: str) -> Iterator[None]:
+    """A fault in a tidied copy under `scratch` is reported in its original."""
     try:
         yield
-    except (duckdb.InvalidInputException, duckdb.IOException) as error:
-        raise _explained(str(error)) from None
+    except (duckdb.InvalidInputException, duckdb.IOException, duckdb.ConversionException) as error:
+        raise _explained(str(error).replace(scratch, "")) from None
 
 
 def _explained(text: str) -> FedsimError:

@@ -38,7 +38,7 @@ def with_named_columns(
         if find_spelling(name, [*groupings, RANDOM]) or path is None:
             continue
         column, (key, stored_key) = f"group_{len(groupings)}", keys[path]
-        values = scan(path, {key: (stored_key, "integer"), column: (name, "text")}, source.spelling)
+        values = scan(database, path, {key: (stored_key, "integer"), column: (name, "text")}, source.spelling)
         database.execute(f"""CREATE OR REPLACE TABLE stays AS
             SELECT stays.*, coalesce({as_code(column)}, 'unknown') AS {column}
             FROM stays LEFT JOIN {values} USING ({key})""")

@@ -2,6 +2,7 @@
 
 import csv
 import gzip
+import re
 import zlib
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -17,6 +18,7 @@ from fedsim.models.settings import not_one_of, plain_spelling
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN_LINES = 20
 _LONGEST_HEADER = 100_000
+_LARGEST_EDITED_BY_HAND = 50_000_000  # bytes
 
 
 def is_gzip(path: Path) -> bool:
@@ -73,6 +75,23 @@ class Layout:
             _, near, nearest = not_one_of("column", missing[0], others).partition("Did you mean")
             fix = f"Is it spelled{nearest} Rename it." if near else "Add it, or correct its name."
         raise FedsimError(f"{self._place}: no column {', '.join(missing)}. {fix}")
+
+    def tidied(self, scratch: Path) -> Path:
+        """The file, or if it has mixed line ends or blank rows of the wrong width, a copy without them.
+
+        The copy keeps the lines' numbers, and its path is the scratch folder's followed by the file's own.
+        """
+        if self.delimiter is None or is_gzip(self.path) or self.path.stat().st_size > _LARGEST_EDITED_BY_HAND:
+            return self.path
+        content = self.path.read_bytes()
+        uniform = content.replace(b"\r\n", b"\n")
+        tidy, blank_rows = re.subn(rb"\n[ \t,;|]+(?=\n|\Z)", b"\n", uniform)
+        if not blank_rows and content.count(b"\r\n") in (0, uniform.count(b"\n")):
+            return self.path
+        copy = scratch.joinpath(*self.path.absolute().parts[1:])
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        copy.write_bytes(tidy)
+        return copy
 
     def rows(self) -> Iterator[tuple[str, list[str]]]:
         """Each row below the header, with its place. Slow: for samples and for locating a fault."""

@@ -1,5 +1,7 @@
 """Which site, period and split each stay belongs to. A patient's place never depends on other patients."""
 
+import re
+import unicodedata
 from dataclasses import dataclass
 
 import numpy as np
@@ -88,7 +90,10 @@ def _names(stays: pd.DataFrame, name: str, grouping: Grouping) -> "pd.Series[str
         raise FedsimError(f"A {name} is named '{ALL}', which the results use for pooled rows. Rename it.")
     spellings: dict[str, str] = {}
     for text in sorted(set(names)):
-        if (other := spellings.setdefault(plain_spelling(text), text)) != text:
+        if re.search(r"[\x00-\x1f\x7f-\x9f]", text):
+            raise FedsimError(f"The {name} {text!r:.60} holds a control character. Remove it.")
+        plain = plain_spelling(unicodedata.normalize("NFKC", text)).rstrip(".")
+        if (other := spellings.setdefault(plain, text)) != text:
             raise FedsimError(f"{name} is written both {other!r:.60} and {text!r:.60}. Use one spelling.")
     return names.astype(str)
 

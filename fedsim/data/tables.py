@@ -52,6 +52,7 @@ def file_literal(path: Path) -> str:
 
 
 def scan(
+    database: "DuckDBPyConnection",
     path: Path,
     columns: Columns,
     spelling: Spelling,
@@ -76,14 +77,14 @@ def scan(
         for alias, (name, kind) in wanted.items()
     }
     every_cell = [f"c{index}" for index in range(len(layout.names))]
-    rows = _texts(layout, every_cell)
+    rows = _texts(database, layout, every_cell)
     if only is None:
         condition = f"trim(concat({', '.join(every_cell)})) <> ''"
     elif wanted[only[0]][1] == "integer":
-        rows, values[only[0]] = (
-            f"(SELECT *, try_cast({cells[only[0]]} AS INTEGER) AS item FROM {rows})",
-            "item",
-        )
+        item = values[only[0]]
+        if layout.delimiter == ",":  # this runs on every row of the largest files
+            item = f"coalesce(try_cast({cells[only[0]]} AS BIGINT), {item})"
+        rows, values[only[0]] = f"(SELECT *, {item} AS item FROM {rows})", "item"
         condition = f"item IN ({', '.join(map(str, only[1]))})"
     else:
         condition = f"lower(trim({cells[only[0]]})) IN {listed(only[1])}"
@@ -103,9 +104,10 @@ def _spelling_of(layout: Layout, columns: Collection[tuple[str, CellType]], stat
     return stated.as_shown_by(cells("number", "reading"), cells("time"))
 
 
-def _texts(layout: Layout, names: list[str]) -> str:
+def _texts(database: "DuckDBPyConnection", layout: Layout, names: list[str]) -> str:
     """The file's cells as text, under the given names."""
-    file = f"{file_literal(layout.path)}, hive_partitioning = false"
+    ((scratch,),) = database.execute("SELECT current_setting('temp_directory')").fetchall()
+    file = f"{file_literal(layout.tidied(Path(scratch)))}, hive_partitioning = false"
     if layout.delimiter is None:
         return f"(SELECT COLUMNS(*)::VARCHAR FROM read_parquet({file}) AS stored({', '.join(names)}))"
     return f"""read_csv({file}, auto_detect = false, header = true, skip = {layout.lines_above},

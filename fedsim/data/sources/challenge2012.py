@@ -158,7 +158,7 @@ def _check_outcomes(
     database: "DuckDBPyConnection", path: Path, records: list[Path], spelling: Spelling
 ) -> None:
     """Leaves the file in the table `outcomes`."""
-    outcomes = scan(path, {"recordid": "integer", "in-hospital_death": "integer"}, spelling)
+    outcomes = scan(database, path, {"recordid": "integer", "in-hospital_death": "integer"}, spelling)
     database.execute(f"CREATE OR REPLACE TABLE outcomes AS FROM {outcomes}")
     require_keys(database, "outcomes", path, "recordid", "in-hospital_death")
     labels = dict(database.sql("FROM outcomes ORDER BY 1").fetchall())

@@ -96,7 +96,7 @@ class Eicu(Source):
             schema=Schema(
                 series=tuple(FEATURES[name] for name in SERIES), static=static, max_length=self.hours
             ),
-            events=self._events(tables),
+            events=self._events(database, tables),
             exclusions=tuple(rules),
             groupings=self._groupings(database, tables) if labelled else {},
             origin="real",
@@ -106,7 +106,9 @@ class Eicu(Source):
         )
 
     def _groupings(self, database: "DuckDBPyConnection", tables: dict[str, Path]) -> dict[str, Grouping]:
-        hospitals = scan(tables["hospital"], {"hospitalid": "integer", "region": "text"}, self.spelling)
+        hospitals = scan(
+            database, tables["hospital"], {"hospitalid": "integer", "region": "text"}, self.spelling
+        )
         database.execute(f"CREATE TABLE hospitals AS FROM {hospitals}")
         require_keys(database, "hospitals", tables["hospital"], "hospitalid")
         database.execute(f"""
@@ -127,9 +129,11 @@ class Eicu(Source):
             database, self, own, {tables[name]: (key, key) for name, key in keys.items()}
         )
 
-    def _events(self, tables: dict[str, Path]) -> str:
-        charted = scan(tables["nurseCharting"], _CHART, self.spelling, ("name", [*_CHART_NAMES, "value"]))
-        labs = scan(tables["lab"], _LAB, self.spelling, ("name", _LAB_NAMES))
+    def _events(self, database: "DuckDBPyConnection", tables: dict[str, Path]) -> str:
+        charted = scan(
+            database, tables["nurseCharting"], _CHART, self.spelling, ("name", [*_CHART_NAMES, "value"])
+        )
+        labs = scan(database, tables["lab"], _LAB, self.spelling, ("name", _LAB_NAMES))
         features = " ".join(
             f"WHEN name IN {listed(names)} THEN {i}" for i, (_, names) in enumerate(SERIES.values())
         )
@@ -147,7 +151,7 @@ class Eicu(Source):
 
 def _join_unit_stays(database: "DuckDBPyConnection", path: Path, source: Source, labelled: bool) -> None:
     """Makes `unit_stays`. A stay that begins as the last one ends is a change of ward within one episode."""
-    rows = scan(path, _PATIENT, source.spelling, optional=() if labelled else _NOT_KNOWN_YET)
+    rows = scan(database, path, _PATIENT, source.spelling, optional=() if labelled else _NOT_KNOWN_YET)
     database.execute(f"CREATE TABLE patient AS FROM {rows}")
     keys = "patientunitstayid", "patienthealthsystemstayid", "uniquepid", "hospitaladmitoffset"
     require_keys(database, "patient", path, *keys, *(["hospitalid"] if labelled else []))

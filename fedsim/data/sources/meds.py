@@ -131,7 +131,7 @@ class Meds(Source):
                 CASE WHEN boolean_value NOT NULL THEN coalesce({label},
                     {complaint(path, "boolean_value", "boolean_value", "is not true or false. Correct it")})
                 END AS label
-            FROM {scan(path, columns, self.spelling, optional=() if labelled else ["boolean_value"])}"""
+            FROM {scan(database, path, columns, self.spelling, optional=() if labelled else ["boolean_value"])}"""
             for path in paths
         ]
         database.execute(f"CREATE TABLE labels AS {' UNION ALL '.join(parts)}")
@@ -149,7 +149,7 @@ class Meds(Source):
         database.execute("CREATE TABLE splits (subject_id BIGINT, own_split VARCHAR)")
         ours = first_reason({split: f"lower(split) = {quoted(theirs)}" for theirs, split in _SPLITS.items()})
         for path in paths:
-            rows = scan(path, {"subject_id": "integer", "split": "text"}, self.spelling)
+            rows = scan(database, path, {"subject_id": "integer", "split": "text"}, self.spelling)
             database.execute(f"INSERT INTO splits SELECT subject_id, {ours} FROM {rows}")
             require_keys(database, "splits", path, "subject_id")
 

@@ -79,7 +79,9 @@ class Mimic(Source):
             },
         }
         for name, typed in columns.items():
-            rows = scan(tables[name], typed, self.spelling, optional=() if labelled else _OUTCOME_COLUMNS)
+            rows = scan(
+                database, tables[name], typed, self.spelling, optional=() if labelled else _OUTCOME_COLUMNS
+            )
             database.execute(f"CREATE TABLE {name} AS FROM {rows}")
         ended = ["dischtime"] if labelled else []
         require_keys(database, "admissions", tables["admissions"], "hadm_id", "admittime", *ended)
@@ -96,7 +98,9 @@ class Mimic(Source):
         """Makes `stays` and returns the exclusions. `derived` has `age`, `moved`, `died` and groupings."""
         label = _LABELS[self.task] if labelled or self.reads_diagnoses(labelled) else "NULL"
         if self.reads_diagnoses(labelled):
-            diagnoses = scan(tables["diagnoses_icd"], {"hadm_id": "integer", **codes}, self.spelling)
+            diagnoses = scan(
+                database, tables["diagnoses_icd"], {"hadm_id": "integer", **codes}, self.spelling
+            )
             database.execute(f"""CREATE TABLE diagnosed AS
                 SELECT hadm_id, bool_or(regexp_matches(upper(code), '{_HYPERTENSION_CODE}')) AS hypertensive
                 FROM {diagnoses} GROUP BY ALL""")
@@ -137,11 +141,11 @@ class Mimic(Source):
         }
         return rules | ({"died in the admission": "died"} if labelled and self.task == "readmission" else {})
 
-    def events(self, tables: dict[str, Path], chart_columns: Columns) -> str:
+    def events(self, database: "DuckDBPyConnection", tables: dict[str, Path], chart_columns: Columns) -> str:
         """The chart's columns include `icustay_id`, and `error` where the release has it."""
         wanted = "itemid", mimic_items.item_ids(self._variables)
-        chart = scan(tables["chartevents"], chart_columns, self.spelling, wanted)
-        lab = scan(tables["labevents"], MEASUREMENT, self.spelling, wanted)
+        chart = scan(database, tables["chartevents"], chart_columns, self.spelling, wanted)
+        lab = scan(database, tables["labevents"], MEASUREMENT, self.spelling, wanted)
         items, value = mimic_items.items_and_value(self._variables)
         flagged = "WHEN error LIKE '1%' THEN 'marked as an error'" if "error" in chart_columns else ""
         return f"""

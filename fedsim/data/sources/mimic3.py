@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Self
 
 from pydantic import Field
 
-from fedsim.data.cells import Spelling
+from fedsim.data.cells import Spelling, complaint
 from fedsim.data.groupings import LAST_TRUE_YEAR, with_named_columns
 from fedsim.data.source import Extract, Grouping, Origin
 from fedsim.data.sources.mimic import CARE_UNITS, MEASUREMENT, Mimic
@@ -37,8 +37,6 @@ _STAY = {
         OR first_wardid IS DISTINCT FROM last_wardid""",
     "died": "deathtime BETWEEN admittime AND dischtime OR dod BETWEEN admittime AND dischtime",
     "care_unit": "upper(first_careunit)",
-    "era": """CASE WHEN lower(dbsource) = 'carevue' THEN 'CareVue'
-        WHEN lower(dbsource) IN ('metavision', 'both') THEN 'MetaVision' END""",
 }
 
 
@@ -84,7 +82,12 @@ class Mimic3(Mimic):
         self.load_tables(database, tables, _PATIENTS, _ADMISSIONS, _ICU_STAYS, labelled)
         require_keys(database, "patients", tables["patients"], "subject_id", "dob")
         codes: Columns = {"code": ("icd9_code", "text")}
-        exclusions = self.select_stays(database, tables, _STAY, codes, labelled)
+        odd = complaint(
+            tables["icustays"], "dbsource", "dbsource", "is not carevue or metavision. Correct it"
+        )
+        era = f"""CASE WHEN lower(dbsource) = 'carevue' THEN 'CareVue'
+            WHEN lower(dbsource) IN ('metavision', 'both') THEN 'MetaVision' ELSE {odd} END"""
+        exclusions = self.select_stays(database, tables, _STAY | {"era": era}, codes, labelled)
         origin: Origin = "simulated" if self._is_synthetic() else "real"
         groupings = {
             "care_unit": CARE_UNITS,
@@ -101,7 +104,7 @@ class Mimic3(Mimic):
         }
         chart: Columns = {**MEASUREMENT, "icustay_id": "integer", "error": "verbatim"}
         return self.extract(
-            self.events(tables, chart),
+            self.events(database, tables, chart),
             exclusions,
             with_named_columns(database, self, groupings, keys),
             origin,
@@ -133,7 +136,7 @@ def _deal_years(database: "DuckDBPyConnection") -> None:
 
 
 def _join_years(database: "DuckDBPyConnection", path: Path, spelling: Spelling, required: bool) -> None:
-    years = scan(path, {"hadm_id": "integer", "year": "integer"}, spelling)
+    years = scan(database, path, {"hadm_id": "integer", "year": "integer"}, spelling)
     database.execute(f"CREATE TABLE years AS FROM {years}")
     require_keys(database, "years", path, "hadm_id", "year")
     if shifted := first_row(database, f"FROM years WHERE year NOT BETWEEN 1990 AND {LAST_TRUE_YEAR}"):

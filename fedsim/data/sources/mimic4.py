@@ -59,5 +59,5 @@ class Mimic4(Mimic):
         bands = Grouping("three-year bands, each right to within a year or two", as_periods="real")
         keys = {tables["icustays"]: ("icustay_id", "stay_id"), tables["admissions"]: ("hadm_id", "hadm_id")}
         groupings = with_named_columns(database, self, {"care_unit": CARE_UNITS, "band": bands}, keys)
-        events = self.events(tables, {**MEASUREMENT, **_ICU_STAYS})
+        events = self.events(database, tables, {**MEASUREMENT, **_ICU_STAYS})
         return self.extract(events, exclusions, groupings, "real", "MIMIC-IV")

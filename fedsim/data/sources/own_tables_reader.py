@@ -41,16 +41,19 @@ class Reader:
             if not find_spelling(name, [RANDOM]) and (labelled or self.layout.has(name))
         }
         self.keep = {name: kept for name, kept in source.keep.items() if labelled or self.layout.has(name)}
-        self.rules = {
+        self.unwanted = {
             f"{name} is not {' or '.join(kept)}": f"{category_index(f'keep_{index}', {'kept': kept})} IS NULL"
             for index, (name, kept) in enumerate(self.keep.items())
-        } | ({"no label": f"{self._label()} IS NULL"} if labelled else {})
+        }
+        self.rules = self.unwanted | ({"no label": f"{self._label()} IS NULL"} if labelled else {})
         self.key = self._key()
 
     def extract(self) -> Extract:
         source = self.source
         columns = self._visit_columns()
         self._read_visits(columns)
+        self.database.execute(f"""CREATE OR REPLACE TABLE visits AS
+            SELECT *, {first_reason(self.unwanted)} IS NULL AS wanted FROM visits""")
         self._make_stays()
         events, dropped = self._long_events(self.long) if self.long else (self._wide_events(), {})
         several = source.visit or len(self.key) > 1
@@ -119,7 +122,8 @@ class Reader:
         return f"text_{index}", f"number_{index}"
 
     def _read_visits(self, columns: Aliases) -> None:
-        database, rows = self.database, scan(self.path, columns, self.source.spelling)
+        database = self.database
+        rows = scan(database, self.path, columns, self.source.spelling)
         repeats = self.long is not None and self.source.measurements_path() == self.path
         distinct = "DISTINCT" if repeats else ""
         database.execute(f"CREATE TABLE visits AS SELECT {distinct} *, {self._stay()} AS stay FROM {rows}")
@@ -189,7 +193,8 @@ class Reader:
         return f"{self._or_complain(value, text, complaint(path, column, text, fault))}::DOUBLE"
 
     def _or_complain(self, value: str, text: str, refusal: str) -> str:
-        return f"coalesce({value}, CASE WHEN NOT {self._missing(text)} THEN {refusal} END)"
+        """Junk in a visit that `keep` leaves out does no harm."""
+        return f"coalesce({value}, CASE WHEN wanted AND NOT {self._missing(text)} THEN {refusal} END)"
 
     def _own_value(self, feature: str) -> str:
         return self._value(feature, *self._aliases(feature), self.path, self.source.column_of(feature))
@@ -265,7 +270,7 @@ class Reader:
             columns["taken"], hour = (long.hour, "number"), "taken"
         names = {name: (source.column_of(name),) for name in self.series}
         rows = f"""(SELECT * EXCLUDE ({", ".join(self.key)}), {self._stay()} AS stay,
-            {category_index("name", names)} AS feature FROM {scan(path, columns, source.spelling)})"""
+            {category_index("name", names)} AS feature FROM {scan(self.database, path, columns, source.spelling)})"""
         self.database.execute(f"""CREATE TABLE seen AS
             SELECT stay, feature IS NULL AS undeclared, count(*) AS events FROM {rows} GROUP BY ALL""")
         self._require_whole_ids(
@@ -279,5 +284,5 @@ class Reader:
         began = "date" if source.date else "NULL"
         events = f"""SELECT stay, feature, {hour} AS hour, CASE feature {values} END AS value,
             NULL::VARCHAR AS problem
-            FROM {rows} LEFT JOIN (SELECT stay, {began} AS began FROM visits) USING (stay)"""
+            FROM {rows} LEFT JOIN (SELECT stay, wanted, {began} AS began FROM visits) USING (stay)"""
         return events, {f"a {long.name} that data.features does not list": undeclared or 0}
