@@ -31,13 +31,16 @@ def main(folder: Path, rows: int, patients: int) -> None:
     database = duckdb.connect()
     database.execute("SET enable_progress_bar = false")
 
-    def rewrite(name: str, query: str) -> None:
+    def rewrite(name: str, query: str, target: str | None = None) -> None:
         path = str(folder / f"{name}.csv")
         database.execute("CREATE OR REPLACE TABLE original AS FROM read_csv(?, all_varchar = true)", [path])
-        database.sql(f"SELECT row_number() OVER () AS ROW_ID, * FROM ({query})").write_csv(path)
+        rows = database.sql(f"SELECT row_number() OVER () AS ROW_ID, * FROM ({query})")
+        rows.write_csv(str(folder / f"{target or name}.csv"))
 
     for name, columns in MORE_COLUMNS.items():
         rewrite(name, f"SELECT *, {columns} FROM original")
+    names = "SELECT DISTINCT ICD9_CODE, 'title' AS SHORT_TITLE, 'title' AS LONG_TITLE FROM original"
+    rewrite("DIAGNOSES_ICD", names, "D_ICD_DIAGNOSES")
     rewrite(
         "CHARTEVENTS",
         f"""WITH copies AS (

@@ -115,7 +115,8 @@ def _times(cell: str, text: str, spelling: Spelling, refuse: Callable[[str], str
     iso, spelled = f"try_cast({text} AS TIMESTAMP)", f"try_strptime({text}, {listed(formats)})"
     either = "has no certain order of day and month. Set data.spelling.dates to day-first or month-first"
     return [
-        f"CASE WHEN strlen({cell}) = 19 AND {cell} BETWEEN '19' AND '23' THEN try_cast({cell} AS TIMESTAMP) END",
+        f"""CASE WHEN strlen({cell}) = 19 AND {cell} BETWEEN '19' AND '23'
+            THEN try_cast({cell} AS TIMESTAMP) END""",
         # DuckDB would read 01/02/03 as a day in the year 1.
         *(
             f"CASE WHEN {time} BETWEEN '1000-01-01' AND '3000-01-01' THEN {time} END"

@@ -125,13 +125,14 @@ class Meds(Source):
                 selected.append(f", {as_code(alias)} AS {alias}")
                 groupings[name] = Grouping(f"the label file's {name}", self.origin, self.origin, column=alias)
         label = category_index("boolean_value", {"no": (), "yes": ()})
+        optional = [] if labelled else ["boolean_value"]
         parts = [
             f"""SELECT subject_id, prediction_time {"".join(selected)},
                 subject_id || '/' || strftime(prediction_time, '%Y-%m-%d %H:%M:%S') AS stay,
                 CASE WHEN boolean_value NOT NULL THEN coalesce({label},
                     {complaint(path, "boolean_value", "boolean_value", "is not true or false. Correct it")})
                 END AS label
-            FROM {scan(database, path, columns, self.spelling, optional=() if labelled else ["boolean_value"])}"""
+            FROM {scan(database, path, columns, self.spelling, optional=optional)}"""
             for path in paths
         ]
         database.execute(f"CREATE TABLE labels AS {' UNION ALL '.join(parts)}")

@@ -270,7 +270,8 @@ class Reader:
             columns["taken"], hour = (long.hour, "number"), "taken"
         names = {name: (source.column_of(name),) for name in self.series}
         rows = f"""(SELECT * EXCLUDE ({", ".join(self.key)}), {self._stay()} AS stay,
-            {category_index("name", names)} AS feature FROM {scan(self.database, path, columns, source.spelling)})"""
+            {category_index("name", names)} AS feature
+            FROM {scan(self.database, path, columns, source.spelling)})"""
         self.database.execute(f"""CREATE TABLE seen AS
             SELECT stay, feature IS NULL AS undeclared, count(*) AS events FROM {rows} GROUP BY ALL""")
         self._require_whole_ids(
