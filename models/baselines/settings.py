@@ -60,9 +60,10 @@ class AdaCareSettings(SequenceSettings):
 
 
 class ConCareSettings(SequenceSettings):
-    hidden: int = Field(default=32, ge=1, le=4_096)  # of each feature's own GRU
+    hidden: int = Field(default=16, ge=1, le=4_096)  # of each feature's own GRU
     heads: int = Field(default=4, ge=1)
-    decorrelation: float = Field(default=10.0, ge=0)
+    decorrelation: float = Field(default=0.1, ge=0)
+    learning_rate: float = Field(default=0.01, gt=0)
 
     @model_validator(mode="after")
     def _heads_fit(self) -> Self:

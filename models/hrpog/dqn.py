@@ -12,6 +12,8 @@ from fedsim.models.hrpog.settings import DqnSettings
 
 # Under eq. 8's priorities, Q-values that differ by d stand for log odds of about 2d.
 _LOG_ODDS_PER_Q = 2
+# Eq. 6 at even odds. Q-values start there, or a small site's few steps would go into reaching it.
+_REWARD_FOR_A_GUESS = 0.8
 
 
 class Dqn(NeuralModel):
@@ -20,6 +22,7 @@ class Dqn(NeuralModel):
     def add_value_head(self, settings: DqnSettings, width: int) -> None:
         self.discount, self.exploration = settings.discount, settings.exploration
         self.value = nn.Linear(width, 1)
+        nn.init.constant_(self.value.bias, _REWARD_FOR_A_GUESS)
 
     def q_values(self, features: Tensor) -> Tensor:
         """[sample, action]."""

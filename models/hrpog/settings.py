@@ -13,10 +13,13 @@ if TYPE_CHECKING:
 
 class DqnSettings(NeuralSettings):
     discount: float = Field(default=0.5, ge=0, lt=1)
-    exploration: float = Field(default=1.0, ge=0, le=1)  # the share of actions taken at random
+    # The share of actions taken at random. Without any, an action that is never tried is never learned.
+    exploration: float = Field(default=0.5, ge=0, le=1)
 
 
 class HrpOgSettings(SequenceSettings, DqnSettings):
+    batch_size: int = Field(default=32, ge=1, le=65_536)  # a site's year is a few dozen visits
+
     def build(self, schema: Schema) -> "Model":
         from fedsim.models.hrpog.agents import HrpOg
 
