@@ -89,7 +89,9 @@ def test_gru_d():
         now, mask = batch.times[0, step], torch.tensor(~np.isnan(patients().series[0, step])).float()
         delta = (now - seen_at) / 100
         value = batch.series[0, step]
-        value = mask * value + (1 - mask) * (-(model.input_rate * delta + model.input_offset).relu()).exp() * last
+        value = (
+            mask * value + (1 - mask) * (-(model.input_rate * delta + model.input_offset).relu()).exp() * last
+        )
         state = (-model.state_rate(delta).relu()).exp() * state
         driven = model.from_inputs(torch.cat([value, batch.static[0], mask]))
         reset, update = (driven[:10] + model.gates_from_state(state)).sigmoid().split(5)
@@ -131,8 +133,14 @@ def test_concare():
     tokens, attention, recurrent = [], model.over_time, model.recurrent
     for feature in range(2):
         gru = torch.nn.GRU(1, 8).requires_grad_(False)
-        gru.weight_ih_l0[:], gru.bias_ih_l0[:] = recurrent.input_weight[feature], recurrent.input_bias[feature, :, 0]
-        gru.weight_hh_l0[:], gru.bias_hh_l0[:] = recurrent.state_weight[feature], recurrent.state_bias[feature, :, 0]
+        gru.weight_ih_l0[:], gru.bias_ih_l0[:] = (
+            recurrent.input_weight[feature],
+            recurrent.input_bias[feature, :, 0],
+        )
+        gru.weight_hh_l0[:], gru.bias_hh_l0[:] = (
+            recurrent.state_weight[feature],
+            recurrent.state_bias[feature, :, 0],
+        )
         h = gru(batch.series[0, :LENGTH, feature, None])[0]
         match = ((h @ attention.key[feature].T) @ (attention.query[feature] @ h[-1])).sigmoid()
         decay = attention.rate[feature].sigmoid() * (math.e + 1 - match).log() * torch.arange(LENGTH, 0, -1)

@@ -3,6 +3,7 @@
 import functools
 import itertools
 from dataclasses import replace
+from typing import get_args
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,6 @@ import pytest
 import torch
 from sklearn.metrics import roc_auc_score
 
-import fedsim
 from fedsim.clients.training import Trainer
 from fedsim.compute import repeatable
 from fedsim.models.base import FittedModel, PrototypeModel, in_batches
@@ -19,7 +19,9 @@ from fedsim.models.randomness import seeded
 from fedsim.models.samples import Samples
 from fedsim.models.schema import Feature, Schema
 from fedsim.registry import MEMORIES, MODELS
+from fedsim.scenario.arm import Scope
 from fedsim.storage import read_arrays, write_arrays
+from support import draw_cohort, run_arm
 
 NAMES = sorted(MODELS.entries)
 NEURAL = [name for name in NAMES if MODELS.load(name).averageable]
@@ -243,36 +245,18 @@ def test_a_rehearsal_joins_every_step(name):
     assert reached == [(50, 50, 1.0)] * 3
 
 
-STUDY = """
-data:
-  source: mimic3
-  synthetic: {patients: 120}
-  sites: {by: random, count: 2}
-  periods: {by: era, order: [CareVue, MetaVision]}
-training: {rounds: 1, first_period_rounds: 1, period_rounds: 1}
-memories: {replay: {generator_steps: 2}}
-arms: {}
-"""
-
-
 @pytest.mark.parametrize("name", NEURAL)
 def test_runs_in_every_scope_and_memory(name, tmp_path):
-    small = {"max_steps": 2, "hidden": 8}
-    model = {"name": name} | {key: small[key] for key in small if key in MODELS.load(name).model_fields}
-    arms = {
-        f"{scope}-{memory}": {"model": model, "scope": scope}
-        | ({"arrival": "incremental", "memory": memory} if memory else {})
-        for scope, memory in itertools.product(
-            ["federated", "centralized", "local"], [None, *MEMORIES.entries]
-        )
+    study, risks = draw_cohort(120, periods=("1", "2")), {}
+    options = {
+        "training": {"rounds": 1, "first_period_rounds": 1, "period_rounds": 2},
+        "memories": {"replay": {"generator_steps": 2}, "buffer": {"size": 5}},
     }
-    (tmp_path / "study.yaml").write_text(STUDY)
-    out = tmp_path / "out"
-    fedsim.run(tmp_path / "study.yaml", out=out, overrides={"arms": arms}, jobs=1, device="cpu", quiet=True)
-    risks = {arm: pd.read_parquet(out / "arms" / arm / "seed-0" / "predictions.parquet").risk for arm in arms}
+    for scope, memory in itertools.product(get_args(Scope), [None, *MEMORIES.entries]):
+        arrival = "incremental" if memory else "all-at-once"
+        arm = {"model": name, "scope": scope, "arrival": arrival, "memory": memory}
+        folder = run_arm(tmp_path / f"{scope}-{memory}", study, arm, **options)
+        risks[scope, memory] = pd.read_parquet(folder.predictions).risk
     assert all(risk.between(0, 1, inclusive="neither").all() for risk in risks.values())
     # No scope and no memory is silently another.
-    for scope, other in itertools.combinations(["federated", "centralized", "local"], 2):
-        assert not risks[f"{scope}-replay"].equals(risks[f"{other}-replay"])
-    for memory, other in itertools.combinations(["frozen", "retrain", "finetune", "buffer", "replay"], 2):
-        assert not risks[f"federated-{memory}"].equals(risks[f"federated-{other}"])
+    assert len({tuple(risk) for risk in risks.values()}) == len(risks)

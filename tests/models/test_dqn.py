@@ -123,8 +123,8 @@ def test_draws_follow_the_latest_gaps():
             loss(model.features(batch.take(rows)))
 
 
-def test_the_default_agent_ranks_and_scales_risks_that_are_far_from_certain():
-    settings = HrpOgSettings(name="hrp-og", dropout=0, batch_size=512)
+def test_the_head_learns_log_odds_when_both_actions_are_tried_alike():
+    settings = HrpOgSettings(name="hrp-og", dropout=0, batch_size=512, exploration=1)
     truth = torch.tensor([-2.0, -0.7, 0.7, 2])
     batch = visits(*([value] for value in truth.tolist() * 1_000))
     labels = (torch.arange(4_000) // 4 < 1_000 * truth.sigmoid().repeat(1_000)).float()
