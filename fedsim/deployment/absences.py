@@ -1,12 +1,14 @@
 """Which site missed which request under a quorum. It is on disk, so that it outlives a restart."""
 
+import hashlib
 from pathlib import Path
 
 from fedsim.deployment.files import restore, store
-from fedsim.layout import JobFolder, folder_name
+from fedsim.layout import JOB_FORMAT_VERSION, JobFolder, folder_name
 from fedsim.models.settings import Settings
 from fedsim.protocol.messages import Action, Packet, Task
-from fedsim.storage import write_file
+from fedsim.server.job import Job
+from fedsim.storage import read_json, write_file, write_json
 
 MISSED_FILE = "missed.json"
 
@@ -16,8 +18,9 @@ class Missed(Settings):
     arm: str
     seed: int
     period: str
-    round: int | None  # from 1; None for a request that opens or closes a period
+    round: int | None  # of training, from 1
     request: str
+    digest: str  # tells apart two requests of one kind, such as a period's validations
 
 
 class _Stored(Settings):
@@ -32,15 +35,17 @@ class Absences:
     def note(self, action: Action, request: Packet, asked: list[str], excused: list[str]) -> None:
         """A request that is repeated after a restart replaces what was noted of it."""
         task, before = Task.model_validate(request.fields), list(self.missed)
-        in_round = action is Action.TRAIN or (action is Action.VALIDATE and task.round > 0)
+        content = request.to_bytes()
+        digest = hashlib.sha256(content).hexdigest()[:12]
         for site in asked:
             entry = Missed(
                 site=site,
                 arm=task.arm,
                 seed=task.seed,
                 period=task.period,
-                round=task.round + 1 if in_round else None,
+                round=task.round + 1 if action is Action.TRAIN else None,
                 request=action.name.lower(),
+                digest=digest,
             )
             if site not in excused:
                 self.missed.pop(entry, None)
@@ -48,9 +53,23 @@ class Absences:
             self.missed[entry] = None
             if action is Action.CONSOLIDATE:
                 folder = _owed_folder(JobFolder.of(self._out, task.arm, task.seed), site)
-                write_file(folder / f"{task.stage:06}.safetensors", request.to_bytes())
+                write_file(folder / f"{task.stage:06}.safetensors", content)
         if list(self.missed) != before:
             store(self._path, _Stored(missed=tuple(self.missed)))
+
+    def annotate(self, job: Job) -> None:
+        """Adds the misses to a finished job's log, where an absent site would pass for one too small."""
+        missed = [each for each in self.missed if (each.arm, each.seed) == (job.name, job.seed)]
+        if not missed or not job.folder.log.exists():
+            return
+        log = read_json(job.folder.log, JOB_FORMAT_VERSION)
+        for stage in log["stages"]:
+            here = [each for each in missed if each.period == stage["period"]]
+            stage["missed"] = [each.model_dump(include={"site", "round", "request"}) for each in here]
+            unheard = {each.site for each in here if each.request == Action.DESCRIBE.name.lower()}
+            if "sat_out" in stage:
+                stage["sat_out"] = [site for site in stage["sat_out"] if site not in unheard]
+        write_json(job.folder.log, log)
 
 
 def owed_consolidations(job: JobFolder, site: str) -> list[Path]:

@@ -27,6 +27,7 @@ from fedsim.deployment.waiting import SitesMissing
 from fedsim.errors import FedsimError
 from fedsim.protocol.flower import SUPERLINK_NODE, Context, RecordDict
 from fedsim.protocol.handshake import Offer, printable
+from fedsim.report.page import write_report
 from fedsim.results.progress import showing_progress
 from fedsim.results.run_folder import RECORD_FILE, Record, claimed, read_record, run_record, write_record
 from fedsim.results.tables import write_tables
@@ -71,14 +72,7 @@ class Coordinator:
 
             jobs, absences = plan_jobs(self._scenario, cohort, self._out.resolve()), Absences(self._out)
             failures = self._train(host, jobs, absences)
-            self._notes["missed"] = dict(Counter(each.site for each in absences.missed))
-            self._record |= {"status": "failed" if failures else "finished", "failed_arms": failures}
-            self._save(host)
-            results = write_tables(
-                self._out, self._record, [arm for arm in self._scenario.arms if arm not in failures]
-            )
-            show_results(self._console, results, self._record)
-            self._show_missed()
+            self._conclude(host, jobs, absences, failures)
             self._end(host, members, jobs, list(failures))
         if failures:
             raise FedsimError("\n".join(failures.values()))
@@ -141,8 +135,17 @@ class Coordinator:
                         failures[job.name] = f"Arm {job.name} failed with seed {job.seed}: {failure}"
         return failures
 
-    def _show_missed(self) -> None:
-        if missed := self._notes["missed"]:
+    def _conclude(self, host: Host, jobs: list[Job], absences: Absences, failures: dict[str, str]) -> None:
+        for job in jobs:
+            absences.annotate(job)
+        missed = self._notes["missed"] = dict(Counter(each.site for each in absences.missed))
+        finished = [arm for arm in self._scenario.arms if arm not in failures]
+        results = write_tables(self._out, self._record, finished)
+        self._record |= {"status": "failed" if failures else "finished", "failed_arms": failures}
+        self._save(host)
+        write_report(self._out)
+        show_results(self._console, results, self._record)
+        if missed:
             counts = ", ".join(f"{site} ({count})" for site, count in sorted(missed.items()))
             say(
                 self._console,
@@ -167,17 +170,18 @@ class Coordinator:
 
 
 def _deployable(scenario: Scenario, skipped: list[str]) -> Scenario:
-    if scenario.sweeps:
-        raise FedsimError(
-            f"The arm {next(iter(scenario.sweeps))} has a sweep, which runs only in simulation. Remove it, "
-            "and write the chosen values into the scenario."
-        )
+    for name, variants in scenario.sweeps.items():
+        if set(variants) - set(skipped):
+            raise FedsimError(
+                f"The arm {name} has a sweep, which runs only in simulation. Remove it, and write the chosen "
+                "values into the scenario."
+            )
     arms = {name: arm for name, arm in scenario.arms.items() if name not in skipped}
     if not arms:
         raise FedsimError(
             "Centralized arms need every site's data in one place. Add a federated or local arm."
         )
-    return scenario.model_copy(update={"arms": arms})
+    return scenario.model_copy(update={"arms": arms, "sweeps": {}, "arm_data": {}})
 
 
 def _begun_study(out: Path, scenario: Scenario) -> tuple[Description | None, dict[str, Any]]:

@@ -1,8 +1,8 @@
 """The loop that takes the place of Flower's SuperNode, which would run whatever code a run's bundle holds."""
 
+import functools
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from typing import TypeVar
 
 from fedsim.deployment.audit import Audit
@@ -48,9 +48,7 @@ class Node:
                 if request.metadata.message_type == Closing.DISMISS and reply.has_content():
                     self._say_goodbye(reply)
                     return request
-                # A reply that does not arrive is asked for again.
-                with suppress(Unreachable):
-                    self.connection.reply(reply)
+                self.patiently(functools.partial(self.connection.reply, reply))
 
     def _say_goodbye(self, reply: Message) -> None:
         """The site has all it needs, and the coordinator may be gone already."""

@@ -4,6 +4,7 @@ import functools
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from http import HTTPStatus
 
@@ -166,11 +167,14 @@ class Reception:
         # The SuperLink believes the sender that a reply names.
         if [reply.src_node_id for reply in replies] != [seat.node]:
             raise self._refuse(caller.key, "it replied in another site's name.")
-        if replies[0].reply_to_message_id != seat.request:
-            return b""  # too late: the study has gone on
-        response = self._relay(flower.PUSH_REPLIES, caller, body)
-        self.presence.advance(seat, replies[0].reply_to_message_id, Stage.ANSWERED)
-        return response
+        # A reply that comes too late, or that the SuperLink turns down, is dropped. If it is still needed,
+        # the site's next poll shows that.
+        if (request := replies[0].reply_to_message_id) == seat.request:
+            with suppress(Refusal):
+                response = self._relay(flower.PUSH_REPLIES, caller, body)
+                self.presence.advance(seat, request, Stage.ANSWERED)
+                return response
+        return b""
 
     def _relay(self, endpoint: Endpoint, caller: Caller, body: bytes) -> bytes:
         headers = flower.PROTOBUF | {name: caller.headers[name] for name in flower.SIGNATURE_HEADERS}

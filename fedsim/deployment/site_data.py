@@ -16,6 +16,7 @@ from fedsim.deployment.kits import POLICY_FILE
 from fedsim.deployment.policy import Policy
 from fedsim.deployment.shards import SHARD_FILE, ShardCard, as_one_site, named_files
 from fedsim.errors import FedsimError
+from fedsim.layout import folder_name
 from fedsim.models.settings import find_spelling
 from fedsim.protocol.handshake import Offer, printable
 from fedsim.registry import SOURCES
@@ -55,6 +56,8 @@ def cohort_folder(policy: Policy, offer: Offer) -> Path:
                 f"{printable(offer.scenario)} has. Run 'fedsim data split' with the same scenario and --set."
             )
         return path
+    if is_shard(below := path / folder_name(offer.site)):
+        raise FedsimError(f"{path} holds the shards of several sites. Give this site's alone: {below}")
     source = _own_source(policy, offer)
     whole = prepared(source)
     entry = cache_entry("sites", str(whole), offer.site)

@@ -1,0 +1,159 @@
+"""A server and two clients as separate processes on loopback, against the simulation of the same scenario."""
+
+import json
+import shutil
+import signal
+
+import pandas as pd
+import psutil
+import pytest
+
+import fedsim
+from fedsim.saved_model import open_model
+
+REPLAY = "arms/federated-replay/seed-0/model/model.safetensors"
+
+
+@pytest.fixture(scope="module")
+def simulated(shared_consortium):
+    study, out = shared_consortium, shared_consortium.folder / "simulated"
+    fedsim.run(study.scenario, data=study.files("everyone"), out=out, jobs=1, device="cpu", quiet=True)
+    return out
+
+
+def start_server(study, *options):
+    return study.start("server", study.scenario, "--kit", study.kits / "server", "--out", study.out, *options)
+
+
+def start_client(study, site, data):
+    return study.start("client", "--kit", study.kits / site, "--data", data, "--device", "cpu")
+
+
+@pytest.fixture(scope="module")
+def deployed(shared_consortium):
+    """North reads a shard, and south its own files."""
+    study = shared_consortium
+    data = {"north": study.split() / "north", "south": study.files("south")}
+    study.server = start_server(study)
+    study.finish(*[start_client(study, site, path) for site, path in data.items()], study.server)
+    return study
+
+
+def test_the_models_are_the_simulations_byte_for_byte(deployed, simulated):
+    models = sorted(str(path.relative_to(deployed.out)) for path in deployed.out.rglob("model.safetensors"))
+    assert models == [
+        REPLAY,
+        *(f"arms/local/seed-0/model/{site}/model.safetensors" for site in deployed.sites),
+    ]
+    for model in models:
+        assert (deployed.out / model).read_bytes() == (simulated / model).read_bytes()
+
+
+def test_the_folder_is_the_simulations_without_patient_level_files(deployed, simulated):
+    def files(folder):
+        return {str(path.relative_to(folder)) for path in folder.rglob("[!.]*") if path.is_file()}
+
+    wanted = {name for name in files(simulated) if "centralized" not in name and "predictions" not in name}
+    assert files(deployed.out) == wanted | {"report.html"}
+    real, simulation = (
+        pd.read_csv(folder / "summary.csv", index_col="arm")[["auroc", "auprc", "n", "events"]]
+        for folder in (deployed.out, simulated)
+    )
+    pd.testing.assert_frame_equal(real, simulation.drop("centralized"))
+    record = json.loads((deployed.out / "run.json").read_text())
+    assert (record["status"], record["deployment"]["skipped_arms"]) == ("finished", ["centralized"])
+    for line in ("Skipping centralized: ", "north has joined.", "south has joined."):
+        assert line in deployed.server.output()
+
+
+def test_each_site_receives_the_shared_model_and_its_own(deployed):
+    for site in deployed.sites:
+        (models,) = (deployed.kits / site).glob("work/study-*/models")
+        local = f"arms/local/seed-0/model/{site}/model.safetensors"
+        for arm, original in (("federated-replay", REPLAY), ("local", local)):
+            assert (models / arm / "seed-0/model.safetensors").read_bytes() == (
+                deployed.out / original
+            ).read_bytes()
+            assert open_model(models / arm / "seed-0")[0].features.series[0].name == "pulse"
+
+
+def test_the_audit_logs_account_for_every_byte_that_the_server_counted(deployed):
+    log = json.loads((deployed.out / "arms/federated-replay/seed-0/job.json").read_text())
+    entries = [entry for site in deployed.sites for entry in deployed.audit(site)]
+    work = [each for each in entries if each.get("arm") == "federated-replay" and "stage" in each]
+    assert sum(entry["bytes"] for entry in work) == sum(stage["bytes_from_sites"] for stage in log["stages"])
+    trained = next(entry for entry in work if entry["kind"] == "train.round")
+    assert trained["arrays"]["members"] == {"shape": [16], "type": "int64", "bytes": 128}
+    assert entries[0]["kind"] == "introduction"
+
+
+def test_a_finished_study_needs_no_site_and_another_cannot_take_its_folder(deployed):
+    server = "server", deployed.scenario, "--kit", deployed.kits / "server", "--out", deployed.out
+    before = (deployed.out / "summary.csv").read_bytes()
+    assert deployed.command(*server, "--set", "deployment.wait_minutes=0.001").exit_code == 0
+    assert "other min_cell" in deployed.refusal(*server, "--set", "min_cell=6")
+    assert "other data settings" in deployed.refusal(*server, "--set", "data.split.seed=1")
+    assert (deployed.out / "summary.csv").read_bytes() == before
+
+
+def test_kills_and_ctrl_c_leave_no_process_and_change_no_bit(consortium, simulated):
+    study = consortium
+
+    def frozen_in_period(stage):
+        """Stops north, which holds the study where it is."""
+        study.until(
+            lambda: any(each.get("stage") == stage and each["round"] for each in study.audit("north"))
+        )
+        north.send_signal(signal.SIGSTOP)
+
+    def end_server(how):
+        (superlink,) = psutil.Process(server.pid).children(recursive=True)
+        server.send_signal(how)
+        code = server.wait(300)
+        study.until_ended(superlink)
+        return code
+
+    arm = "--arm", "federated-replay"
+    server = start_server(study, *arm)
+    north, south = (start_client(study, site, study.files(site)) for site in study.sites)
+    frozen_in_period(0)
+    assert end_server(signal.SIGINT) == 130
+    assert "Traceback" not in server.output()
+    north.send_signal(signal.SIGCONT)
+
+    server = start_server(study, *arm)
+    frozen_in_period(1)
+    north.kill()
+    north.wait()
+    north = start_client(study, "north", study.files("north"))
+    frozen_in_period(2)
+    assert "north has joined again." in server.output()
+    end_server(signal.SIGKILL)
+    assert not (study.out / REPLAY).exists()
+    north.send_signal(signal.SIGCONT)
+
+    study.finish(start_server(study, *arm), north, south)
+    assert (study.out / REPLAY).read_bytes() == (simulated / REPLAY).read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("options", "complaint"),
+    [
+        (["--arm", "centralized"], "Add a federated or local arm"),
+        (["--set", "arms.local.sweep={model.learning_rate: [0.1, 0.2]}"], "has a sweep"),
+        (["--set", "arms.local.model=mine:Model"], "runs only in simulation"),
+        (["--set", "deployment.quorum=3"], "the study has 2 sites"),
+        (["--listen", "8443"], "is not HOST:PORT"),
+    ],
+)
+def test_the_server_refuses_at_once_what_it_cannot_run(consortium, options, complaint):
+    server = "server", consortium.scenario, "--kit", consortium.kits / "server", "--out", consortium.out
+    assert complaint in consortium.refusal(*server, *options)
+    assert not consortium.out.exists()
+
+
+def test_the_server_leaves_a_simulations_folder_alone(consortium, simulated):
+    shutil.copytree(simulated, consortium.out)
+    server = "server", consortium.scenario, "--kit", consortium.kits / "server", "--out"
+    assert "holds a simulation" in consortium.refusal(*server, consortium.out)
+    assert "already holds something" in consortium.refusal(*server, consortium.files("north"))
