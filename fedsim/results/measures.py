@@ -115,24 +115,29 @@ class Measures:
         return group[new_level], self._sum(self._negatives, level), self._sum(self._positives, level)
 
     def _by_group(self, per_level: Array) -> Array:
-        return np.add.reduceat(per_level, np.searchsorted(self._levels[0], range(self._count)))
+        group = self._levels[0]
+        return np.asarray(csr_array((np.ones(len(group)), (group, np.arange(len(group))))) @ per_level)
 
     def _at_or_above(self, per_level: Array) -> Array:
-        totals = self._by_group(per_level)
-        running: Array = per_level.cumsum(axis=0) - (totals.cumsum(axis=0) - totals)[self._levels[0]]
-        return running
+        """Running sums that restart in each group, since its first level cancels the group before."""
+        running = per_level.copy()
+        running[np.flatnonzero(np.diff(self._levels[0])) + 1] -= self._by_group(per_level)[:-1]
+        return running.cumsum(axis=0, out=running)
+
+    @cached_property
+    def _found(self) -> Array:
+        return self._at_or_above(self._levels[2])
 
     def _auroc(self) -> Array:
         _, negatives, positives = self._levels
-        outranking = self._at_or_above(positives) - positives / 2  # a tie counts half
-        pairs = self._by_group(negatives) * self._by_group(positives)
-        auroc: Array = self._by_group(negatives * outranking) / pairs
+        outranked = self._by_group(negatives * (self._found - positives / 2))  # a tie counts half
+        auroc: Array = outranked / (self._by_group(negatives) * self._by_group(positives))
         return auroc
 
     def _auprc(self) -> Array:
         """Average precision, without interpolation."""
         _, negatives, positives = self._levels
-        precision = self._at_or_above(positives) / self._at_or_above(positives + negatives).clip(min=1)
+        precision = self._found / self._at_or_above(positives + negatives).clip(min=1)
         average = self._by_group(positives * precision) / self._by_group(positives)
         return np.where(self._by_group(negatives) > 0, average, np.nan)
 
