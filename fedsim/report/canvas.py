@@ -1,4 +1,4 @@
-"""SVG, drawn directly: a plotting library would take longer over these figures than all the statistics do."""
+"""SVG, drawn directly, which is quick and keeps every label as text."""
 
 import math
 import textwrap

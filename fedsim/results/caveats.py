@@ -28,7 +28,15 @@ def caveats(results: Results, record: Record) -> list[str]:
     limit = f"fewer than min_cell = {scenario['min_cell']}"
     never = ["all sites pooled" if site == ALL else site for site in sorted(sat_out) if site not in trained]
     waited = [f"{site} ({len(sat_out[site])})" for site in sorted(sat_out) if site in trained and site != ALL]
+    undecided = [
+        arm
+        for arm, variants in scenario["sweeps"].items()
+        if not summary["chosen"][summary["arm"].isin(variants)].any()
+    ]
+    uncalibrated = summary["arm"][summary["validation_log_loss"].isna() & summary["brier"].notna()]
     lists = [
+        ("Not calibrated, for want of validation patients", list(uncalibrated)),
+        ("No variant has a validation score, so none is chosen or compared", undecided),
         (f"Too small to train ({limit} training patients)", never),
         (f"Sat out some periods ({limit} training patients; how many periods)", waited),
         (f"{counted(sum(left_out.values()), 'test patient')} left out, at sites with {limit}", [*left_out]),

@@ -24,7 +24,8 @@ def overall(score: str) -> Key:
 
 def seed_estimates(scores: pd.DataFrame, periods: Sequence[str], incremental: bool) -> Estimates:
     final = scores[scores["trained_through"] == periods[-1]]
-    estimates = _grouped(final.assign(site=ALL), "site", MEASURES)
+    estimates = dict.fromkeys(map(overall, MEASURES), UNDEFINED)  # should no site have sent scores
+    estimates |= _grouped(final.assign(site=ALL), "site", MEASURES)
     for by in ("site", *KINDS):
         estimates |= _grouped(final, by, _BY_GROUP)
     if incremental and len(periods) > 1:

@@ -153,7 +153,7 @@ def _summary_row(folder: Path, record: Record, name: str, estimates: Estimates) 
         row |= {score: columns["value"]} | {
             f"{score}_{part}": columns[part] for part in ("low", "high", "sd")
         }
-    n, events = estimates.get(overall("auroc"), UNDEFINED).stays[0]
+    n, events = estimates[overall("auroc")].stays[0]
     return row | {
         "n": n,
         "events": events,

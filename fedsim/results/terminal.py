@@ -17,7 +17,7 @@ from fedsim.results.run_folder import Record, origin_text
 from fedsim.results.sweeps import CHOICE_RULE, sweep_table
 from fedsim.results.tables import Results
 from fedsim.results.verdicts import findings
-from fedsim.results.wording import HEADINGS, Row, number, span
+from fedsim.results.wording import HEADINGS, Row, counted, number, span
 
 
 def say(console: Console, text: str, style: str = "") -> None:
@@ -36,7 +36,7 @@ def show_cohort(console: Console, cohort: Description) -> None:
             say(console, f"{remaining - left:>9,}  {reason}")
         left = remaining
     periods = f" over {len(cohort.periods)} periods" if provenance.periods else ""
-    say(console, f"{left:>9,}  stays in the cohort, at {len(cohort.sites):,} sites{periods}", "bold")
+    say(console, f"{left:>9,}  stays in the cohort, at {counted(len(cohort.sites), 'site')}{periods}", "bold")
     dropped: dict[str, int] = defaultdict(int)
     for reason, count in cohort.dropped.items():
         dropped["impossible" if reason.startswith("impossible") else reason] += count

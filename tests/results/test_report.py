@@ -155,6 +155,12 @@ def test_the_command_parses_back_to_the_same_choices(study):
     }
 
 
+def test_a_deployment_is_repeated_with_the_server_command():
+    invocation = {"scenario": "my study.yaml", "data": None, "arms": ["a"], "overrides": {}}
+    words = shlex.split(command_line({"invocation": invocation, "deployment": {}}))
+    assert words[:3] + words[-2:] == ["fedsim", "server", "my study.yaml", "--arm", "a"]
+
+
 def test_curves_match_scikit_learn():
     random = np.random.default_rng(0)
     log_odds = random.permutation(np.linspace(-4, 2, 2_000))

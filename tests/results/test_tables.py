@@ -13,6 +13,7 @@ from sklearn import metrics
 import fedsim
 from fedsim.clients.scoring import Scorer
 from fedsim.layout import JobFolder
+from fedsim.report.page import write_report
 from fedsim.results.csv_files import read_csv, write_csv
 from fedsim.results.terminal import show_results
 
@@ -156,3 +157,12 @@ def test_a_deployment_counts_the_patients_it_merges_or_leaves_out(run_study, pre
     assert set(results.metrics["period"]) == {"all", "(merged)"}
     assert f"{patients.min()} test patients left out" in printed(results)
     assert "merged periods" in printed(results)
+    assert "The sites withheld the age of" in write_report(results.folder).read_text()
+
+
+@pytest.mark.usefixtures("deployed")
+def test_a_deployment_in_which_every_site_is_too_small_has_empty_scores(run_study, predictions):
+    results = run_study(arms=["local", "federated"], overrides={"min_cell": 1_000, "seeds": [0]})
+    assert results.summary["auroc"].isna().all()
+    assert set(results.summary["left_out"]) == {predictions("local")["patient"].nunique()}
+    assert "test patients left out" in write_report(results.folder).read_text()
