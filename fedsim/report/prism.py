@@ -145,17 +145,21 @@ def _map(centres: Array, totals: pd.DataFrame, named: "pd.Index[int]") -> Canvas
         Scale.around(places[totals.index, 0], 20, HALF_WIDTH - 20),
         Scale.around(places[totals.index, 1], bottom - 18, 44),
     )
-    highest = totals["rate"].max() or 1
+    highest, radii = totals["rate"].max() or 1, 26 * (totals["stays"] / totals["stays"].max()) ** 0.5
     for prototype, stays, _, rate in totals.sort_values("stays", ascending=False).itertuples():
         tooltip = f"Prototype {prototype}: {stays:,} stays, {rate:.1%} with the outcome"
         look = {"fill": tint(RED, 0.8 * rate / highest), "stroke": MUTED}
-        radius = 26 * np.sqrt(stays / totals["stays"].max())
         canvas.add(
-            "circle", tooltip, cx=x(places[prototype, 0]), cy=y(places[prototype, 1]), r=radius, **look
+            "circle",
+            tooltip,
+            cx=x(places[prototype, 0]),
+            cy=y(places[prototype, 1]),
+            r=radii[prototype],
+            **look,
         )
     for prototype in named:
-        canvas.text(
-            x(places[prototype, 0]), y(places[prototype, 1]), str(prototype), "middle", pointer_events="none"
-        )
+        above = radii[prototype] + 7 if radii[prototype] < 9 else 0  # no room inside a small circle
+        place = x(places[prototype, 0]), y(places[prototype, 1]) - above
+        canvas.text(*place, str(prototype), "middle", pointer_events="none")
     colour_key(canvas, {f"{part * highest:.0%}": tint(RED, 0.8 * part) for part in (0, 0.5, 1)}, bottom + 16)
     return canvas

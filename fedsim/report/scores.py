@@ -83,7 +83,10 @@ def clinical_measures(run: FinishedRun) -> Iterator[Block]:
         _CALIBRATION,
     )
     yield _score_table(
-        "alerts", "Alerts at the threshold with the best F1 on validation patients, or at 0.5 if they lack an outcome.", rows, _ALERTS
+        "alerts",
+        "Alerts at the threshold with the best F1 on validation patients, or at 0.5 if they lack an outcome.",
+        rows,
+        _ALERTS,
     )
 
 
