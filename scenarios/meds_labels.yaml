@@ -8,9 +8,9 @@ min_cell: 5
 
 data:
   source: meds
-  labels: labels                           # subject_id, prediction_time, boolean_value
-  splits: metadata/subject_splits.parquet  # or null, to split the subjects by hash
-  sites: {by: random, count: 2}            # or a column of the label file
+  # labels: task.parquet         # subject_id, prediction_time, boolean_value; by default FOLDER/labels/
+  use_splits: true               # follow metadata/subject_splits.parquet; false splits by hash
+  sites: {by: random, count: 2}  # or a column of the label file
   features:
     heart rate: {codes: LAB//220045//bpm, unit: /min, possible: [0, 350]}
     systolic pressure: {codes: [LAB//220050//mmHg, LAB//220179//mmHg], unit: mmHg, possible: [1, 375]}

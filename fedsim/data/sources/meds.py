@@ -28,31 +28,29 @@ class CodedFeature(DeclaredFeature):
 
 
 class Meds(Source):
-    labels: str = "labels"  # a file, or a folder of Parquet files; within the data folder unless absolute
-    splits: str | None = "metadata/subject_splits.parquet"  # None splits the subjects by hash
+    labels: Path | None = None  # a file, or a folder of Parquet files; by default `labels` in the data folder
+    use_splits: bool = True  # otherwise the subjects are split by hash
     features: dict[str, CodedFeature] = Field(min_length=1, max_length=MAX_FEATURES)
     hours: int = Field(default=48, ge=1, le=1_000)
     female: Words = ("GENDER//F",)
     male: Words = ("GENDER//M",)
     origin: Origin = "real"
 
-    def _find(self, name: str, fix: str) -> list[Path]:
-        place = self.folder / Path(name).expanduser()
-        shards = [path for path in place.rglob("*.parquet") if not _is_hidden(path.relative_to(place))]
-        if not (paths := [place] if place.is_file() else sorted(shards)):
-            raise FedsimError(f"{place} does not exist, or holds no Parquet file. {fix}.")
-        return paths
+    @property
+    def _labels_path(self) -> Path:
+        return self.labels or self.folder / "labels"
 
     def _shards(self) -> list[Path]:
-        return self._find("data", "Give the folder that holds a MEDS data set's data and metadata")
+        return _find(self.folder / "data", "Give the folder that holds a MEDS data set's data and metadata")
 
     def _label_files(self) -> list[Path]:
-        return self._find(
-            self.labels, "Set data.labels to a table of subject_id, prediction_time, boolean_value"
+        return _find(
+            self._labels_path, "Set data.labels to a table of subject_id, prediction_time, boolean_value"
         )
 
     def _split_files(self) -> list[Path]:
-        return self._find(self.splits, "Set data.splits to that file, or to null") if self.splits else []
+        path = self.folder / "metadata" / "subject_splits.parquet"
+        return _find(path, "Add it, or set data.use_splits to false") if self.use_splits else []
 
     def files(self) -> list[Path]:
         return [*self._shards(), *self._label_files(), *self._split_files()]
@@ -60,7 +58,7 @@ class Meds(Source):
     def read(self, database: "DuckDBPyConnection", labelled: bool) -> Extract:
         self._view_events(database)
         groups = self._read_labels(database, labelled)
-        own_splits = labelled and self.splits is not None
+        own_splits = labelled and self.use_splits
         self._read_splits(database, self._split_files() if own_splits else [])
         rules = {"no event in the data files": "NOT coalesce(recorded, false)"}
         rules |= {"no label": "label IS NULL"} if labelled else {}
@@ -136,7 +134,7 @@ class Meds(Source):
             for path in paths
         ]
         database.execute(f"CREATE TABLE labels AS {' UNION ALL '.join(parts)}")
-        place = self.folder / self.labels
+        place = self._labels_path
         if first_row(database, "FROM labels WHERE stay IS NULL"):
             raise FedsimError(
                 f"{place}: a row has no subject_id or prediction_time. Fill it in or remove it."
@@ -171,8 +169,16 @@ class Meds(Source):
                 AND time BETWEEN prediction_time - INTERVAL {self.hours} HOUR AND prediction_time"""
 
 
-def _is_hidden(path: Path) -> bool:
-    return any(part.startswith(".") for part in path.parts)
+def _find(place: Path, fix: str) -> list[Path]:
+    """The file, or the Parquet files below the folder that are not hidden."""
+    if place.is_file():
+        return [place]
+    shards = sorted(
+        path for path in place.rglob("*.parquet") if "/." not in f"/{path.relative_to(place).as_posix()}"
+    )
+    if not shards:
+        raise FedsimError(f"{place} does not exist, or holds no Parquet file. {fix}.")
+    return shards
 
 
 def _matches(codes: tuple[str, ...]) -> str:

@@ -2,36 +2,7 @@ import math
 
 import pytest
 
-from fedsim.data.sources.challenge2019 import SERIES
 from fedsim.data.unlabelled import prepare_unlabelled
-
-RECORD = """Time,Parameter,Value
-00:00,RecordID,{}
-00:00,Age,54
-00:00,Gender,-1
-00:00,Height,180.3
-00:00,ICUType,4
-00:00,Weight,-1
-00:07,HR,70
-00:59,HR,80
-01:00,HR,0
-48:00,HR,90
-02:10,Urine,30
-02:40,Urine,1.2e+02
-03:00,pH,735
-03:00,Ferritin,1
-"""
-
-
-@pytest.fixture
-def icus(files):
-    folder = files(source="challenge2012")
-    for name, records in (("a", range(1, 41)), ("b", (101, 102))):
-        folder.write(f"Outcomes-{name}.txt", [{"RecordID": n, "In-hospital_death": n % 2} for n in records])
-        (folder.folder / f"set-{name}").mkdir()
-        for record in records:
-            (folder.folder / f"set-{name}/{record}.txt").write_text(RECORD.format(record))
-    return folder
 
 
 def test_a_2012_record(icus, values_of):
@@ -86,22 +57,6 @@ def test_new_2012_records_need_no_outcomes_and_no_sets(icus):
     new = prepare_unlabelled(icus.source(path=icus.folder / "set-b"), cohort.description.features)
     assert list(new.stays["stay"]) == ["101", "102"]
     assert new.samples.series.tobytes() == cohort.samples.series[-2:].tobytes()
-
-
-@pytest.fixture
-def sepsis(files):
-    folder = files(source="challenge2019")
-    stays = {"A/p1": (13, None), "A/p2": (13, 12), "A/p3": (30, 11), "A/p4": (12, None), "B/p5": (40, 39)}
-    for name, (length, onset) in stays.items():
-        fixed = {"Age": 100, "Gender": 1, "Unit1": "NaN", "Unit2": "NaN", "HospAdmTime": -2.5}
-        rows = [
-            {feature.name: "NaN" for feature in SERIES}
-            | {"HR": 60.5 + row, **fixed, "ICULOS": row + 4, "SepsisLabel": int(row >= (onset or length))}
-            for row in range(length)
-        ]
-        folder.write(f"training/training_set{name}.psv", rows)
-        folder.edit(f"training/training_set{name}.psv", lambda text: text.replace(",", "|"))
-    return folder
 
 
 def test_2019_predicts_later_sepsis_from_the_first_rows(sepsis, values_of, column_of):

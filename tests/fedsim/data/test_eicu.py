@@ -1,41 +1,7 @@
-import pytest
 from pytest import approx
 
 from fedsim.data.unlabelled import prepare_unlabelled
-
-
-def unit_stay(stay, entered=0, minutes=3_000, **cells):
-    return {
-        "patientunitstayid": stay,
-        "patienthealthsystemstayid": stay,
-        "uniquepid": f"002-{stay}",
-        "gender": "Female",
-        "age": 70,
-        "admissionheight": 170,
-        "admissionweight": "",
-        "hospitaladmitoffset": -entered,
-        "unitdischargeoffset": minutes,
-        "hospitalid": 1,
-        "hospitaldischargeyear": 2014,
-        "hospitaldischargestatus": "Alive",
-    } | cells
-
-
-@pytest.fixture
-def eicu(files):
-    def write(stays, charted=(), labs=()):
-        folder = files(source="eicu")
-        pulses = [(stay["patientunitstayid"], 5, "Heart Rate", "Heart Rate", 80) for stay in stays]
-        parts = "offset", "celltypevallabel", "celltypevalname", "value"
-        chart = ["patientunitstayid", *(f"nursingchart{part}" for part in parts)]
-        lab = ["patientunitstayid", "labresultoffset", "labname", "labresult"]
-        folder.write("patient.csv", stays)
-        folder.write("hospital.csv", [{"hospitalid": n, "region": "West" * (n < 4)} for n in range(1, 5)])
-        folder.write("nurseCharting.csv", [dict(zip(chart, row, strict=True)) for row in (*pulses, *charted)])
-        folder.write("lab.csv", [dict(zip(lab, row, strict=True)) for row in labs], lab)
-        return folder
-
-    return write
+from tests.fedsim.data.source_files import unit_stay
 
 
 def test_contiguous_unit_stays_are_one_stay_whatever_their_ids(eicu, values_of):
