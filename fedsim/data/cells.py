@@ -133,9 +133,6 @@ def _number(cell: str, text: str, spelling: Spelling, delimiter: str | None, ref
     bare = f"replace({text}, '\N{MINUS SIGN}', '-')"
     spaces = "[ ''\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{RIGHT SINGLE QUOTATION MARK}]"
 
-    def grouped_by(mark: str) -> str:
-        return rf"regexp_full_match({bare}, '{_THOUSANDS}({mark}\d{{3}})+([.,]\d+)?')"
-
     def cast(digits: str) -> str:
         return f"try_cast(replace({digits}, ',', '.') AS DOUBLE)"
 
@@ -146,7 +143,9 @@ def _number(cell: str, text: str, spelling: Spelling, delimiter: str | None, ref
         mark, doubtful = "," if spelling.decimal == "point" else "[.]", ""
         spaces = f"{spaces}|{mark}"
     ungrouped = f"regexp_replace({bare}, '{spaces}', '', 'g')"
-    careful = f"CASE {doubtful} WHEN {grouped_by(f'({spaces})')} THEN {cast(ungrouped)} ELSE {cast(bare)} END"
+    decimal = {"point": "[.]", "comma": ",", "auto": "[.,]"}[spelling.decimal]
+    grouped = rf"regexp_full_match({bare}, '{_THOUSANDS}(({spaces})\d{{3}})+({decimal}\d+)?')"
+    careful = f"CASE {doubtful} WHEN {grouped} THEN {cast(ungrouped)} ELSE {cast(bare)} END"
     finite = f"CASE WHEN isfinite({careful}) THEN {careful} END"
     # Where a point can only be a decimal mark, a cell that starts like a number needs no care.
     usual = f"CASE WHEN {cell} BETWEEN '0' AND ':' THEN try_cast({cell} AS DOUBLE) END"

@@ -150,6 +150,7 @@ def test_a_file_or_the_scenario_settles_what_a_comma_means(table, cells, spellin
     ("text", "settings", "message"),
     [
         ("id;x;y\n1;1,234;0", {}, "line 2, column x: '1,234' may hold a decimal or a thousands mark"),
+        ("id;x;y\n1;1,234,5;0", {"spelling": {"decimal": "point"}}, "'1,234,5' is not a number"),
         ("id;x;y\n1;1.234;0", {}, "Set data.spelling.decimal"),
         ("id,x,y,d\n1,1,0,01/02/2020", {"date": "d"}, "line 2, column d: '01/02/2020' has no certain order"),
         ("id,x,y,d\n1,1,0,01/02/03", {"date": "d"}, "'01/02/03' is not a full date"),
