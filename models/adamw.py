@@ -6,6 +6,10 @@ import torch
 from torch import Tensor
 from torch.optim.adam import adam
 
+# An `eps` for layers on standardised inputs. Below it a step follows the gradient's size, as SGD's does, and
+# so sites' updates average to what their pooled gradient would give.
+GRADIENT_FLOOR = 5e-3
+
 
 class AdamW:
     """torch.optim's classes import the compiler on first use, which costs each worker over a second."""
@@ -17,8 +21,10 @@ class AdamW:
         betas: tuple[float, float] = (0.9, 0.999),
         max_norm: float | None = None,
     ) -> None:
-        self.groups: list[dict[str, Any]] = [{"weight_decay": weight_decay} | group for group in groups]
-        self.betas, self.max_norm = betas, max_norm
+        self.groups: list[dict[str, Any]] = [
+            {"weight_decay": weight_decay, "eps": 1e-8} | group for group in groups
+        ]
+        self.betas, self.max_norm, self.loss_scale = betas, max_norm, 1.0
         self.parameters: list[Tensor] = [parameter for group in groups for parameter in group["params"]]
         self.state = {
             parameter: (torch.zeros_like(parameter), torch.zeros_like(parameter), parameter.new_zeros(()))
@@ -28,7 +34,9 @@ class AdamW:
     def step(self, loss: Tensor, rate: float = 1.0) -> None:
         """One step down the loss, at `rate` times each group's learning rate."""
         found = zip(
-            self.parameters, torch.autograd.grad(loss, self.parameters, allow_unused=True), strict=True
+            self.parameters,
+            torch.autograd.grad(self.loss_scale * loss, self.parameters, allow_unused=True),
+            strict=True,
         )
         # The fused kernel reads raw memory, so each gradient must lie as its parameter does.
         gradients = {
@@ -60,6 +68,6 @@ class AdamW:
                     beta2=self.betas[1],
                     lr=rate * group["lr"],
                     weight_decay=group["weight_decay"],
-                    eps=1e-8,
+                    eps=group["eps"],
                     maximize=False,
                 )

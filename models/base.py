@@ -15,6 +15,7 @@ from fedsim.models.calibration import Calibration
 from fedsim.models.inputs import Inputs
 from fedsim.models.prototypes import Prototypes
 from fedsim.models.samples import Array, Arrays, Samples
+from fedsim.models.site_heads import for_site
 
 _SAMPLES_PER_SCORING_BATCH = 256
 
@@ -56,8 +57,9 @@ class Model(nn.Module, ABC):
             if not name.startswith(("inputs.", "calibration.")) and array.dtype.kind in "fu"
         }
 
-    def load_weights(self, weights: Arrays) -> None:
-        self.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
+    def load_weights(self, weights: Arrays, site: str | None = None) -> None:
+        """With a site's own head, if the weights have one for it."""
+        self.load_state_dict({name: torch.tensor(array) for name, array in for_site(weights, site).items()})
 
 
 @dataclass(frozen=True)
@@ -85,7 +87,14 @@ class NeuralModel(Model):
         return self.head(self.features(batch))
 
     def training_pass(self, batch: Batch) -> TrainingPass:
-        return TrainingPass(self.features(batch))
+        return TrainingPass(self.features(batch), self.weight_penalty())
+
+    def prior(self) -> Tensor | float:
+        """A penalty on the weights. It counts against the summed loss, and so fades as data grows."""
+        return 0.0
+
+    def weight_penalty(self) -> Tensor:
+        return self.prior() / self.inputs.samples_seen.clamp(min=1)
 
     def start_from(self, prevalence: float) -> None:
         """A hook to begin at the outcome's rate, which small shards would take many rounds to reach."""
@@ -121,6 +130,6 @@ class FittedModel(Model):
     def fitted_bytes(self) -> bytes:
         return self.fitted.cpu().numpy().tobytes()
 
-    def load_weights(self, weights: Arrays) -> None:
+    def load_weights(self, weights: Arrays, site: str | None = None) -> None:
         self.fitted = self.fitted.new_zeros(len(weights["fitted"]))
-        super().load_weights(weights)
+        super().load_weights(weights, site)

@@ -17,6 +17,10 @@ def _tanh_(values: Tensor, minus_one: Tensor) -> None:
         values.tanh_()
 
 
+def _by_step(*tensors: Tensor) -> list[tuple[Tensor, ...]]:
+    return list(zip(*(tensor.unbind() for tensor in tensors), strict=False))
+
+
 class _Recurrence(torch.autograd.Function):
     """A step is one product of `weight` with (state, input, 1), and a few passes within the cache."""
 
@@ -30,7 +34,7 @@ class _Recurrence(torch.autograd.Function):
         gates = weight.new_empty(steps, groups, 4 * size, samples)
         states, minus_one = joined[:, :, :size].unbind(), weight.new_full((), -1)
         views = joined, gates, gates[:, :, : 2 * size], *gates.split(size, dim=2)
-        for step, (source, gate, both, reset, update, new, recalled) in enumerate(zip(*views, strict=False)):
+        for step, (source, gate, both, reset, update, new, recalled) in enumerate(_by_step(*views)):
             torch.bmm(weight, source, out=gate)
             both.sigmoid_()
             _tanh_(new.addcmul_(reset, recalled), minus_one)
@@ -55,9 +59,7 @@ class _Recurrence(torch.autograd.Function):
             joined[:, :, :size],
             *gates.split(size, 2),
         )
-        for direct, to_source, to_state, source, state, reset, update, new, recalled in reversed(
-            list(zip(*views, strict=False))
-        ):
+        for direct, to_source, to_state, source, state, reset, update, new, recalled in reversed(_by_step(*views)):
             torch.mul(total.add_(direct), update, out=kept)
             _aten.tanh_backward.grad_input(total - kept, new, grad_input=by_new)
             torch.mul(by_new, reset, out=by_recalled)

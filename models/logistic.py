@@ -1,11 +1,14 @@
 """Logistic regression on per-feature summaries, trained by gradient steps so that it also federates."""
 
 import math
+from typing import Any
 
 from pydantic import Field
 from torch import Tensor, nn
 
-from fedsim.models.base import NeuralModel, TrainingPass
+from fedsim.models import bends
+from fedsim.models.adamw import GRADIENT_FLOOR
+from fedsim.models.base import NeuralModel
 from fedsim.models.batch import Batch
 from fedsim.models.inputs import Inputs
 from fedsim.models.schema import Schema
@@ -14,7 +17,10 @@ from fedsim.models.settings import NeuralSettings
 
 class LogisticSettings(NeuralSettings):
     # The L2 penalty is this times half the squared weights, against the summed loss: scikit-learn's 1 / C.
-    penalty: float = Field(default=100.0, ge=0)
+    penalty: float = Field(default=300.0, ge=0)
+    bends: bool = True  # off, each summary enters as a straight line
+    learning_rate: float = Field(default=1e-3, gt=0)
+    steps_per_pass: int | None = Field(default=32, ge=1)
     weight_decay: float = Field(default=0.0, ge=0)
 
     def build(self, schema: Schema) -> "Logistic":
@@ -24,20 +30,22 @@ class LogisticSettings(NeuralSettings):
 class Logistic(NeuralModel):
     def __init__(self, settings: LogisticSettings, schema: Schema) -> None:
         super().__init__(Inputs(schema, max_steps=0, summaries=True))
-        self.penalty = settings.penalty
-        self.output = nn.Linear(self.inputs.summary_count, 1)
+        self.settings = settings
+        self.output = nn.Linear(self.inputs.summary_count * (bends.TERMS if settings.bends else 1), 1)
         nn.init.zeros_(self.output.weight)
 
     def features(self, batch: Batch) -> Tensor:
         return batch.summaries
 
     def head(self, features: Tensor) -> Tensor:
-        log_odds: Tensor = self.output(features)
+        log_odds: Tensor = self.output(bends.with_bends(features) if self.settings.bends else features)
         return log_odds.squeeze(1)
 
-    def training_pass(self, batch: Batch) -> TrainingPass:
-        strength = self.penalty / 2 / self.inputs.samples_seen.clamp(min=1)
-        return TrainingPass(self.features(batch), strength * self.output.weight.square().sum())
+    def prior(self) -> Tensor:
+        return self.settings.penalty / 2 * self.output.weight.square().sum()
 
     def start_from(self, prevalence: float) -> None:
         nn.init.constant_(self.output.bias, math.log(prevalence / (1 - prevalence)))
+
+    def parameter_groups(self, learning_rate: float) -> list[dict[str, Any]]:
+        return [{"params": list(self.parameters()), "lr": learning_rate, "eps": GRADIENT_FLOOR}]

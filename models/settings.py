@@ -4,7 +4,7 @@ import difflib
 import re
 from abc import abstractmethod
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, get_args, get_origin
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 from pydantic_core import PydanticCustomError
@@ -12,6 +12,8 @@ from pydantic_core import PydanticCustomError
 if TYPE_CHECKING:
     from fedsim.models.base import Model
     from fedsim.models.schema import Schema
+
+_LARGEST_GROWN_BATCH = 512
 
 
 def plain_spelling(name: object) -> str:
@@ -90,3 +92,9 @@ class NeuralSettings(ModelSettings):
     learning_rate: float = Field(default=2e-3, gt=0)
     weight_decay: float = Field(default=0.01, ge=0)
     batch_size: int = Field(default=64, ge=1, le=65_536)
+    # On a large shard the batches grow, so that a pass takes no more steps than this.
+    steps_per_pass: int | None = Field(default=None, ge=1)
+
+    def for_shard(self, samples: int) -> Self:
+        grown = min(-(-samples // (self.steps_per_pass or samples)), _LARGEST_GROWN_BATCH)
+        return self.model_copy(update={"batch_size": max(self.batch_size, grown)})

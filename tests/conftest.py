@@ -5,6 +5,7 @@ import pytest
 
 from fedsim.offline import silence_flower, silence_ray
 
+os.environ["OMP_NUM_THREADS"] = "1"  # test files run side by side
 silence_flower()
 silence_ray(loopback_only=True)
 

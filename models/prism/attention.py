@@ -20,7 +20,8 @@ class CalibratedAttention(nn.Module):
             return nn.Parameter(torch.empty(feature_count, size, size).uniform_(-1, 1) / math.sqrt(size))
 
         self.query, self.key, self.value = per_feature(), per_feature(), per_feature()
-        self.beta = nn.Parameter(torch.tensor(0.3))
+        # Attention is about 1 / F, so this starts an unseen feature below the confidence of a fresh one.
+        self.beta = logit_parameter(1 / (feature_count + 1))
         self.gamma = nn.Parameter(torch.zeros(feature_count))  # read through softplus, so it stays above 0
         self.epsilon = logit_parameter(0.9)
 
@@ -37,7 +38,7 @@ class CalibratedAttention(nn.Module):
         """Eq. 10-11: C as [sample, step, feature], from the attention that each feature gets (eq. 12)."""
         if not self.settings.calibration:
             return torch.ones_like(attention)
-        unseen = self.beta * presence if self.settings.presence_rates else self.beta
+        unseen = self.beta.sigmoid() * (presence if self.settings.presence_rates else 1)
         if not self.settings.gaps:
             return unseen.expand_as(attention)
         never = gaps.isinf()

@@ -1,17 +1,20 @@
 """PRISM from its parts, with the fusion and prediction layers (eq. 19-20)."""
 
 import math
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
+from fedsim.models.adamw import GRADIENT_FLOOR
 from fedsim.models.base import PrototypeModel, TrainingPass
 from fedsim.models.batch import Batch
 from fedsim.models.grouped_gru import GroupedGRU
 from fedsim.models.inputs import Inputs
 from fedsim.models.prism.attention import CalibratedAttention
 from fedsim.models.prism.embedding import FeatureEmbedding
+from fedsim.models.prism.head import Head
 from fedsim.models.prism.settings import PrismSettings
 from fedsim.models.prototypes import Prototypes, logit_parameter
 from fedsim.models.schema import Schema
@@ -28,7 +31,8 @@ def _has_bfloat16() -> bool:
 
 class Prism(PrototypeModel):
     def __init__(self, settings: PrismSettings, schema: Schema) -> None:
-        super().__init__(Inputs(schema, settings.max_steps, summaries=settings.summary_width > 0))
+        super().__init__(Inputs(schema, settings.max_steps, summaries=settings.summary_hidden > 0))
+        self.settings = settings
         feature_count = len(schema.features)
         width = settings.width or feature_count
         self.embedding = FeatureEmbedding(schema, settings.feature_size, settings.mask_input)
@@ -42,10 +46,7 @@ class Prism(PrototypeModel):
         sizes = [width] + [settings.hidden] * (settings.layers - 1)
         self.recurrent = nn.Sequential(*(GroupedGRU(1, size, settings.hidden) for size in sizes))
         self.halved = settings.precision == "auto" and settings.hidden >= _BFLOAT16_FROM and _has_bfloat16()
-        self.linear_path = None
-        if settings.summary_width:
-            self.linear_path = nn.Linear(self.inputs.summary_count, settings.summary_width, bias=False)
-        self.output = nn.Linear(settings.hidden + settings.summary_width, 1)
+        self.output = Head(settings, self.inputs.summary_count)
 
     def represent(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """z as [sample, step, width], and C as [sample, step, feature]."""
@@ -65,35 +66,48 @@ class Prism(PrototypeModel):
 
     def training_pass(self, batch: Batch) -> TrainingPass:
         z, confidence = self.represent(batch)
-        penalty, nearest = z.new_zeros(()), None
+        penalty, nearest = self.weight_penalty(), None
         if self.prototypes.count:
             patient = batch.at_last_step(z), batch.at_last_step(confidence)
             prototype, nearest = self.prototypes(*patient)
             if self.training:
-                penalty = self.prototypes.clustering_loss(*patient, nearest)
+                penalty = penalty + self.prototypes.clustering_loss(*patient, nearest)
             eta = self.eta.sigmoid()
             z = (1 - eta) * z + eta * prototype[:, None]
         steps = self.dropout(z.permute(1, 2, 0))[:, None]
         states = self.recurrent(steps.bfloat16() if self.halved and self.training and steps.is_cpu else steps)
         features = batch.at_last_step(states[:, 0].permute(2, 0, 1)).to(z.dtype)
-        if self.linear_path is not None:
-            features = torch.cat([features, self.linear_path(self.dropout(batch.summaries))], dim=1)
-        return TrainingPass(features, penalty, nearest)
+        return TrainingPass(torch.cat([features, batch.summaries], dim=1), penalty, nearest)
 
     def features(self, batch: Batch) -> Tensor:
         return self.training_pass(batch).features
 
     def head(self, features: Tensor) -> Tensor:
-        log_odds: Tensor = self.output(self.dropout(features))
-        return log_odds.squeeze(1)
+        return self.output.forward(features)
+
+    def loss(self, features: Tensor, labels: Tensor) -> Tensor:
+        """Each path learns the task by itself, so that their mean gains as an ensemble does."""
+        paths = torch.stack(self.output.paths(features))
+        return functional.binary_cross_entropy_with_logits(paths, labels.expand_as(paths)) * len(paths)
+
+    def prior(self) -> Tensor | float:
+        if not self.settings.penalty:
+            return 0.0
+        first = cast(GroupedGRU, self.recurrent[0])
+        ridge = self.projection.weight.square().sum() + first.input_weight.square().sum()
+        return self.settings.penalty * (ridge + self.output.prior())
 
     def start_from(self, prevalence: float) -> None:
-        nn.init.constant_(self.output.bias, math.log(prevalence / (1 - prevalence)))
+        for name, parameter in self.output.named_parameters():
+            if name.endswith("output.bias"):
+                nn.init.constant_(parameter, math.log(prevalence / (1 - prevalence)))
 
     def parameter_groups(self, learning_rate: float) -> list[dict[str, Any]]:
-        rows = [getattr(self.prototypes, name) for name in Prototypes.ROWS]
-        others = [parameter for parameter in self.parameters() if all(parameter is not row for row in rows)]
+        named = dict(self.named_parameters())
+        rows = [named.pop(f"prototypes.{name}") for name in Prototypes.ROWS]
+        summary_path = [named.pop(name) for name in list(named) if name.startswith("output.summary_")]
         return [
-            {"params": others, "lr": learning_rate},
+            {"params": list(named.values()), "lr": learning_rate},
+            {"params": summary_path, "lr": learning_rate, "eps": GRADIENT_FLOOR},
             {"params": rows, "lr": _PROTOTYPE_RATE * learning_rate, "weight_decay": 0},
         ]

@@ -16,7 +16,9 @@ _PAPER = {
     "layers": 2,
     "prototypes": 256,
     "mask_input": False,
-    "summary_width": 0,
+    "summary_hidden": 0,
+    "penalty": 0.0,
+    "steps_per_pass": None,
     "dropout": 0.0,
     "learning_rate": 1e-3,
 }
@@ -24,14 +26,18 @@ _PAPER = {
 
 class PrismSettings(NeuralSettings):
     preset: Literal["default", "paper"] = "default"
-    max_steps: int | None = Field(default=12, ge=1)
+    max_steps: int | None = Field(default=8, ge=1)
     feature_size: int = Field(default=4, ge=1, le=256)
     width: int | None = Field(default=32, ge=1, le=4_096)  # of z; None is one number per feature
     hidden: int = Field(default=32, ge=1, le=4_096)
     layers: int = Field(default=1, ge=1, le=8)
     prototypes: int = Field(default=16, ge=0, le=4_096)
     mask_input: bool = True
-    summary_width: int = Field(default=16, ge=0, le=4_096)
+    summary_hidden: int = Field(default=32, ge=0, le=4_096)  # 0 leaves the summary path out
+    recurrent_share: float = Field(default=0.3, ge=0, le=1)  # of the log odds; the rest is the summary path's
+    penalty: float = Field(default=10.0, ge=0)
+    learning_rate: float = Field(default=3e-3, gt=0)
+    steps_per_pass: int | None = Field(default=32, ge=1)
     dropout: float = Field(default=0.2, ge=0, lt=1)
     # With auto, a large recurrent layer trains in bfloat16 on processors that have it. Scoring never does.
     precision: Literal["auto", "float32"] = "auto"

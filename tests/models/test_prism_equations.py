@@ -59,7 +59,7 @@ def represent(model, settings, batch, row):
             if not settings.calibration:
                 confidence.append(torch.ones_like(received))
             elif tau[j][t] == math.inf or not settings.gaps:
-                confidence.append(attention.beta * (rho[j] if settings.presence_rates else 1))
+                confidence.append(attention.beta.sigmoid() * (rho[j] if settings.presence_rates else 1))
             else:
                 omega = functional.softplus(attention.gamma[j]) * torch.log(
                     math.e + (1 - received) * tau[j][t]
@@ -109,10 +109,13 @@ def plain_log_odds(model, settings, batch):
             z = model.eta.sigmoid() * updated[nearest] + (1 - model.eta.sigmoid()) * z  # eq. 19
         for layer in model.recurrent:
             z = gru(layer, 0, z)
-        hidden = z[-1]
-        if model.linear_path is not None:
-            hidden = torch.cat([hidden, model.linear_path(batch.summaries[row])])
-        log_odds.append(model.output(hidden)[0])  # eq. 20
+        head, summaries = model.output, batch.summaries[row]
+        own = head.recurrent_output(z[-1])[0]  # eq. 20
+        if settings.summary_hidden:
+            terms = torch.cat([summaries, summaries.abs() - 0.7, torch.tanh(8 * summaries)])
+            other = head.summary_output(head.summary_layer(terms).relu())[0]
+            own = settings.recurrent_share * own + (1 - settings.recurrent_share) * other
+        log_odds.append(own)
     return torch.stack(log_odds)
 
 
