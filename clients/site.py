@@ -7,9 +7,10 @@ import numpy as np
 import torch
 
 from fedsim.clients.clustering import group_sums, member_counts
-from fedsim.clients.memories.base import Lesson, Memory, Rehearsal
+from fedsim.clients.memories.base import Lesson, Memory, Revision
 from fedsim.clients.scoring import Scorer
 from fedsim.clients.shard import Arrival, Shard
+from fedsim.clients.steering import STEERED_MOMENTUM, Controls, steering
 from fedsim.clients.store import Store
 from fedsim.clients.training import Trainer
 from fedsim.clients.workbench import Workbench
@@ -31,7 +32,8 @@ class Site:
     ) -> None:
         self.name, self._device = name, torch.device(device)
         self._shard, self._store = Shard(cohort, name), Store(state_folder)
-        self._bench = Workbench(self._shard, self._device)
+        self._controls = Controls(state_folder)
+        self._bench = Workbench(name, self._shard, self._device)
         self._scorer = Scorer(self._shard, self._bench, deployed)
 
     def answer(self, action: Action, task: Task, weights: Arrays) -> Packet:
@@ -77,30 +79,43 @@ class Site:
         capacity, seed = len(model.prototypes.centres), self._seed(task, Action.CLUSTER)
         return Packet(arrays=group_sums(positions, lesson.patients, capacity, task.min_cell, seed))
 
-    def _train(self, task: Task, weights: Arrays) -> Packet:
+    def _train(self, task: Task, arrays: Arrays) -> Packet:
+        weights = {name: array for name, array in arrays.items() if not name.startswith("control/")}
+        control = under_prefix("control", arrays)
         period = task.model_copy(update={"round": 0, "untrained": False})
-        rehearsal = self._bench.cached("rehearsal", period, lambda: self._rehearsal(task))
+        revision = self._bench.cached("revision", period, lambda: self._revision(task))
         lesson = self._lesson(task, weights)
         model = cast(NeuralModel, lesson.model)
         if task.untrained:
             model.start_from((float(lesson.labels.sum()) + 0.5) / (len(lesson.labels) + 1))
-        trainer = Trainer(model, cast(NeuralSettings, task.model), rehearsal)
-        with seeded(self._seed(task, Action.TRAIN), self._device):
+        settings = cast(NeuralSettings, task.model).for_shard(len(lesson.batch))
+        trainer = Trainer(model, settings, revision.rehearsal if revision else None)
+        trainer.optimiser.loss_scale = revision.loss_scale if revision else 1.0
+        if control:
+            trainer.optimiser.betas = (STEERED_MOMENTUM, trainer.optimiser.betas[1])
+        correction = self._controls.correction(task, control)
+        with (
+            seeded(self._seed(task, Action.TRAIN), self._device),
+            steering(model, task.proximal, correction) as gradient,
+        ):
             for _ in range(task.local_epochs):
                 nearest = trainer.epoch(lesson.batch, lesson.labels)
         arrays = with_prefix("weights", model.learned_weights())
+        if control:
+            self._controls.keep(task, gradient)
+            arrays |= with_prefix("gradient", gradient)
         if isinstance(model, PrototypeModel) and model.prototypes.count:
             capacity = len(model.prototypes.centres)
             arrays["members"] = member_counts(nearest.cpu().numpy(), lesson.patients, capacity, task.min_cell)
         return Packet(arrays=arrays)
 
-    def _rehearsal(self, task: Task) -> Rehearsal | None:
+    def _revision(self, task: Task) -> Revision | None:
         kept = self._store.before(task)
         earlier_weights = under_prefix("model", kept)
         if not earlier_weights:
             return None
-        with seeded(0):
-            return _memory(task).rehearsal(self._lesson(task, earlier_weights), under_prefix("memory", kept))
+        with seeded(derive_seed(task.seed, self.name, task.period, "revision"), self._device):
+            return _memory(task).revision(self._lesson(task, earlier_weights), under_prefix("memory", kept))
 
     def _fit(self, task: Task, weights: Arrays) -> Packet:
         lesson, rows = self._lesson(task, weights), self._shard.split("validation")

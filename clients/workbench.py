@@ -26,8 +26,8 @@ def _shared_model(settings: ModelSettings, schema: Schema, device: torch.device)
 
 
 class Workbench:
-    def __init__(self, shard: Shard, device: torch.device) -> None:
-        self._shard, self._device = shard, device
+    def __init__(self, site: str, shard: Shard, device: torch.device) -> None:
+        self._site, self._shard, self._device = site, shard, device
         self._slots: dict[Hashable, tuple[Hashable, Any]] = {}
 
     def cached(self, slot: Hashable, key: Hashable, compute: Callable[[], T]) -> T:
@@ -39,7 +39,7 @@ class Workbench:
     def model(self, settings: ModelSettings, weights: Arrays | None = None) -> Model:
         model = _shared_model(settings, self._shard.schema, self._device)
         if weights is not None:
-            model.load_weights(weights)
+            model.load_weights(weights, self._site)
         return model
 
     def moments(self, settings: ModelSettings, rows: Array, min_cell: int) -> Arrays:

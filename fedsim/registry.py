@@ -108,6 +108,13 @@ MEMORIES = Registry(
 STRATEGIES = Registry(
     "strategy",
     {
+        "fedadam": "fedsim.server.strategies.fedopt:FedAdam",
         "fedavg": "fedsim.server.strategies.fedavg:FedAvg",
+        "fedavgm": "fedsim.server.strategies.fedopt:FedAvgM",
+        "fedprox": "fedsim.server.strategies.fedavg:FedProx",
+        "fedyogi": "fedsim.server.strategies.fedopt:FedYogi",
+        "median": "fedsim.server.strategies.robust:Median",
+        "scaffold": "fedsim.server.strategies.scaffold:Scaffold",
+        "trimmed-mean": "fedsim.server.strategies.robust:TrimmedMean",
     },
 )

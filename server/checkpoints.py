@@ -20,6 +20,8 @@ class RoundState:
     best: Arrays = field(default_factory=dict)
     strategy: Arrays = field(default_factory=dict)
     rounds: int = 0
+    best_round: int = 0
+    rejected: list[str] = field(default_factory=list)  # replies that a robust strategy went on without
     validation_losses: list[float] = field(default_factory=list)
 
 

@@ -15,7 +15,7 @@ from fedsim.server.checkpoints import Checkpoints, RoundState, StageResult
 from fedsim.server.job import Job
 from fedsim.server.prototypes import first_prototypes
 from fedsim.server.replies import Form, forms_of
-from fedsim.server.rounds import Rounds, kept_round
+from fedsim.server.rounds import Rounds
 from fedsim.server.scoring import assess
 from fedsim.server.sites import Sites
 
@@ -74,8 +74,9 @@ class Federation:
         weights = rounds.run(state, after_round)
         log |= {
             "rounds": state.rounds,
-            "kept_round": kept_round(state),
+            "kept_round": state.best_round or state.rounds,
             "validation_losses": state.validation_losses,
+            "rejected": state.rejected,
         }
         return weights
 
@@ -99,7 +100,7 @@ class Federation:
         model.inputs.absorb(moments, new_samples)
         if untrained and isinstance(model, PrototypeModel) and len(model.prototypes.centres):
             self._place_prototypes(model, task, list(samples))
-        return RoundState(samples, untrained, model.weights())
+        return RoundState(samples, untrained, model.weights() if untrained else weights | model.weights())
 
     def _place_prototypes(self, model: PrototypeModel, task: Task, participants: list[str]) -> None:
         capacity, width = model.prototypes.centres.shape

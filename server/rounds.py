@@ -1,5 +1,6 @@
 """The rounds of one period: train at the sites, aggregate, average over rounds, and stop."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import cast
 
@@ -7,14 +8,18 @@ import numpy as np
 
 from fedsim.metrics import MIN_VALIDATION_EVENTS, log_loss
 from fedsim.models.samples import Arrays, under_prefix, with_prefix
+from fedsim.models.site_heads import as_site_head, is_site_head
 from fedsim.protocol.messages import Action, Task
 from fedsim.scenario.arm import Arm
+from fedsim.seeding import derive_seed
 from fedsim.server.checkpoints import RoundState
 from fedsim.server.prototypes import PROTOTYPE_ARRAYS, merge_prototypes
-from fedsim.server.replies import Form, forms_of
+from fedsim.server.replies import BadReply, Form, forms_of
 from fedsim.server.scoring import validation_histogram
 from fedsim.server.sites import Sites
 from fedsim.server.strategies.base import Strategy, Update, weighted_mean
+
+_LOSS_TOLERANCE = 0.15
 
 
 class Rounds:
@@ -22,6 +27,7 @@ class Rounds:
         self, sites: Sites, members: Sequence[str], arm: Arm, task: Task, learned: Sequence[str]
     ) -> None:
         """`learned` names the arrays that local training changes."""
+        self._strategy = cast(Strategy, arm.strategy)
         self._sites, self._members, self._arm, self._task, self._learned = sites, members, arm, task, learned
 
     def run(self, state: RoundState, after_round: Callable[[float], None]) -> Arrays:
@@ -44,27 +50,45 @@ class Rounds:
             return training.first_period_rounds if state.untrained else training.period_rounds
         if not state.validation_losses:
             return min(training.rounds, training.fixed_rounds)
-        return min(training.rounds, kept_round(state) + training.patience)
+        return min(training.rounds, state.best_round + training.patience)
 
     def _updates(self, state: RoundState, task: Task) -> list[Update]:
-        forms = forms_of(with_prefix("weights", {name: state.current[name] for name in self._learned}))
+        learned = {name: state.current[name] for name in self._learned}
+        forms = forms_of(with_prefix("weights", learned))
         if state.current.get("prototypes.active", 0) > 0:
             forms["members"] = Form(np.int64, (len(state.current[PROTOTYPE_ARRAYS[0]]),))
-        updates = []
-        for reply in self._sites.ask(state.samples, Action.TRAIN, task, state.current):
-            arrays = reply.arrays(forms)
-            updates.append(
-                Update(under_prefix("weights", arrays), state.samples[reply.site], arrays.get("members"))
-            )
+        control = self._strategy.control(learned, state.strategy) if len(state.samples) > 1 else {}
+        forms |= forms_of(with_prefix("gradient", control))
+        chosen = self._strategy.participants(
+            sorted(state.samples), derive_seed(task.seed, task.period, task.round)
+        )
+        task = task.model_copy(update={"proximal": self._strategy.pull})
+        updates, refusals = [], []
+        for reply in self._sites.ask(
+            chosen, Action.TRAIN, task, state.current | with_prefix("control", control)
+        ):
+            try:
+                arrays = reply.arrays(forms)
+            except BadReply as refusal:
+                refusals.append(refusal)
+                continue
+            weights, gradient = under_prefix("weights", arrays), under_prefix("gradient", arrays)
+            share = state.samples[reply.site] / sum(state.samples.values())
+            updates.append(Update(reply.site, weights, share, arrays.get("members"), gradient))
+        if refusals and not (self._strategy.robust and len(updates) > len(refusals)):
+            raise refusals[0]
+        state.rejected += map(str, refusals)
         return updates
 
     def _aggregate(self, state: RoundState, updates: list[Update]) -> None:
-        prototypes = merge_prototypes(updates)
+        # A faulty site could claim any count, so a robust strategy combines the prototypes as well.
+        prototypes = {} if self._strategy.robust else merge_prototypes(updates)
         encoder = {name: state.current[name] for name in self._learned if name not in prototypes}
-        encoder, state.strategy = cast(Strategy, self._arm.strategy).aggregate(
-            encoder, updates, state.strategy
-        )
+        encoder, state.strategy = self._strategy.aggregate(encoder, updates, state.strategy)
         state.current = state.current | encoder | prototypes
+        if self._strategy.site_heads:
+            for update in updates:
+                state.current |= as_site_head(update.site, update.weights)
 
     def _average(self, state: RoundState) -> None:
         """An exponential average of the rounds so far, which is steadier than the last round."""
@@ -73,16 +97,15 @@ class Rounds:
         earlier = state.averaged or state.current
         state.averaged = state.current | {
             name: weighted_mean([earlier[name], state.current[name]], [1 - newest, newest])
-            for name in self._learned
+            for name in earlier
+            if name in self._learned or is_site_head(name)
         }
 
     def _validate(self, state: RoundState, task: Task) -> None:
         histogram = validation_histogram(self._sites, self._members, task, state.averaged)
         if histogram.events >= MIN_VALIDATION_EVENTS:
             state.validation_losses.append(log_loss(histogram))
-            if kept_round(state) == state.rounds:
-                state.best = state.averaged
-
-
-def kept_round(state: RoundState) -> int:
-    return int(np.argmin(state.validation_losses)) + 1 if state.validation_losses else state.rounds
+            # Few events make a noisy loss, so a later round is kept unless it is clearly worse than the best.
+            tolerance = _LOSS_TOLERANCE / math.sqrt(histogram.events)
+            if state.validation_losses[-1] <= min(state.validation_losses) * (1 + tolerance):
+                state.best, state.best_round = state.averaged, state.rounds

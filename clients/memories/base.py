@@ -17,6 +17,15 @@ Rehearsal = Callable[[Tensor, Tensor], Tensor]
 
 
 @dataclass(frozen=True)
+class Revision:
+    """How a period's training goes over the past."""
+
+    rehearsal: Rehearsal
+    # The whole loss is multiplied by this, so that steps keep their size however much the past weighs.
+    loss_scale: float = 1.0
+
+
+@dataclass(frozen=True)
 class Lesson:
     """A period's training samples, encoded for a model."""
 
@@ -31,7 +40,7 @@ class Memory(MemorySettings):
         """The samples to train on in this period."""
         return arrival.new
 
-    def rehearsal(self, lesson: Lesson, kept: Arrays) -> Rehearsal | None:
+    def revision(self, lesson: Lesson, kept: Arrays) -> Revision | None:
         """Called with the model as the last period left it, if `keeps_state` is set."""
         return None
 

@@ -7,15 +7,18 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from fedsim.clients.memories.base import Lesson, Memory, Rehearsal
+from fedsim.clients.memories.base import Lesson, Memory, Revision
+from fedsim.clients.training import DrawsSteps
 from fedsim.models.base import NeuralModel, in_batches
-from fedsim.models.hrpog import adversarial, gate
+from fedsim.models.hrpog import gate
+from fedsim.models.hrpog.adversarial import trained_generator
 from fedsim.models.hrpog.losses import distillation
 from fedsim.models.hrpog.networks import Generator
-from fedsim.models.samples import Arrays, under_prefix, with_prefix
+from fedsim.models.samples import Arrays
 from fedsim.protocol.messages import Consolidation
 
 _HELD_OUT_SHARE = 0.3
+_GENERATED_PER_STEP = 128
 
 
 class Replay(Memory):
@@ -23,47 +26,42 @@ class Replay(Memory):
     keeps_state: ClassVar[bool] = True
 
     replay_weight: float = Field(default=1.0, ge=0)
-    distillation_weight: float = Field(default=0.1, ge=0)
+    distillation_weight: float = Field(default=0.05, ge=0)
     gate: bool = True
-    generator_steps: int = Field(default=30, ge=1, le=100_000)
+    generator_steps: int = Field(default=10, ge=0, le=100_000)
 
-    def rehearsal(self, lesson: Lesson, kept: Arrays) -> Rehearsal:
+    def revision(self, lesson: Lesson, kept: Arrays) -> Revision:
         model = cast(NeuralModel, lesson.model)
         earlier_features = in_batches(model.eval().features, lesson.batch)
+
+        def distil(features: Tensor, rows: Tensor) -> Tensor:
+            return self.distillation_weight * distillation(features, earlier_features[rows])
+
         generator = _stored_generator(kept, earlier_features)
-        prevalence = float(kept["events"] / kept["samples"]) if generator else 0.0
+        if generator is None:
+            return Revision(distil)
+        generated, risks = _generate(generator, model, len(lesson.batch))
+        # The past counts as it would if its records were still there.
+        weight = self.replay_weight * float(generator.gaussian.counts.sum()) / len(lesson.batch)
 
-        def rehearse(features: Tensor, positions: Tensor) -> Tensor:
-            loss = self.distillation_weight * distillation(features, earlier_features[positions])
-            if generator is None:
-                return loss
-            labels = torch.bernoulli(features.new_full((len(features),), prevalence))
-            return loss + self.replay_weight * model.loss(generator.sample(labels), labels)
+        def rehearse(features: Tensor, rows: Tensor) -> Tensor:
+            drawn = torch.randint(len(generated), (_GENERATED_PER_STEP,), device=features.device)
+            labels = torch.bernoulli(risks[drawn]) if isinstance(model, DrawsSteps) else risks[drawn]
+            replayed = model.loss(generated[drawn], labels) + model.weight_penalty()
+            return weight * replayed + (1 + weight) * distil(features, rows)
 
-        return rehearse
+        return Revision(rehearse, 1 / (1 + weight))
 
     def consolidate(self, lesson: Lesson, kept: Arrays, min_cell: int) -> tuple[Arrays, Consolidation]:
         if self.replay_weight == 0:
             return kept, Consolidation()
-        features, labels = (
-            in_batches(cast(NeuralModel, lesson.model).eval().features, lesson.batch),
-            lesson.labels,
-        )
-        generator = _stored_generator(kept, features)
-        report = Consolidation()
-        if generator is None:
-            generator = adversarial.new_generator(features, labels, self.generator_steps)
-        else:
-            report = self._decide(generator, features, lesson, min_cell)
-            if report.generator_updated:
-                past = float(kept["samples"]) / len(labels)
-                generator = adversarial.updated_generator(
-                    generator, features, labels, self.generator_steps, past
-                )
-        state = {name: tensor.cpu().numpy() for name, tensor in generator.state_dict().items()}
-        counts = {"samples": len(labels), "events": int(labels.sum())}
-        totals = {name: np.asarray(kept.get(name, 0) + count) for name, count in counts.items()}
-        return with_prefix("generator", state) | totals, report
+        features = in_batches(cast(NeuralModel, lesson.model).eval().features, lesson.batch)
+        earlier = _stored_generator(kept, features)
+        report = Consolidation() if earlier is None else self._decide(earlier, features, lesson, min_cell)
+        if report.generator_updated is False:
+            return kept, report
+        generator = trained_generator(earlier, features, lesson.labels, self.generator_steps)
+        return {name: tensor.cpu().numpy() for name, tensor in generator.state_dict().items()}, report
 
     def _decide(self, generator: Generator, features: Tensor, lesson: Lesson, min_cell: int) -> Consolidation:
         if not self.gate:
@@ -80,9 +78,22 @@ class Replay(Memory):
 
 
 def _stored_generator(kept: Arrays, features: Tensor) -> Generator | None:
-    state = under_prefix("generator", kept)
-    if not state:
+    if not kept:
         return None
-    generator = Generator(features.shape[1], adversarial.HIDDEN)
-    generator.load_state_dict({name: torch.tensor(array) for name, array in state.items()})
+    generator = Generator(features.shape[1])
+    generator.load_state_dict({name: torch.tensor(array) for name, array in kept.items()})
     return generator.to(features.device)
+
+
+@torch.no_grad()
+def _generate(generator: Generator, earlier_model: NeuralModel, new_samples: int) -> tuple[Tensor, Tensor]:
+    """A period's supply of generated features, at the site's past prevalence, and the chance of each outcome.
+
+    That chance lies halfway between the label a feature was generated for and the earlier model's risk. The
+    label carries this site's past, and the risk what the other sites taught the model.
+    """
+    counts = generator.gaussian.counts
+    labels = torch.bernoulli((counts[1] / counts.sum()).expand(min(max(8 * new_samples, 256), 4096)))
+    features = generator.sample(labels)
+    risks = earlier_model.calibration.forward(earlier_model.head(features)).sigmoid()
+    return features, (labels + risks.float()) / 2

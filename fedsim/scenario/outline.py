@@ -62,7 +62,7 @@ class ArmOutline(Settings):
     scope: Scope = "federated"
     arrival: Arrival = "all-at-once"
     memory: Annotated[Options | None, _choice_from(MEMORIES)] = None
-    strategy: Annotated[Options, _choice_from(STRATEGIES, "fedavg")] = Field(default={"name": "fedavg"})
+    strategy: Annotated[Options, _choice_from(STRATEGIES, "scaffold")] = Field(default={"name": "scaffold"})
     training: Section = Field(default={})
     sweep: SweepSection = Field(default={})
 

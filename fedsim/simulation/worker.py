@@ -12,16 +12,17 @@ import pyarrow.parquet
 
 from fedsim.clients import app as clients
 from fedsim.compute import repeatable
-from fedsim.data.cohort import ALL, Cohort, open_cohort
+from fedsim.data.cohort import Cohort, open_cohort
 from fedsim.errors import FedsimError
 from fedsim.layout import folder_name
+from fedsim.models.randomness import seeded
 from fedsim.protocol.flower import Context, RecordDict
-from fedsim.saved_model import open_model
+from fedsim.saved_model import WEIGHTS_FILE
 from fedsim.server import app as server
 from fedsim.server.job import Job
 from fedsim.simulation.assignment import Assignment
 from fedsim.simulation.grid import RUN_ID, SERVER_NODE, LocalGrid
-from fedsim.storage import write_file
+from fedsim.storage import read_arrays, write_file
 
 log = logging.getLogger(__name__)
 
@@ -68,15 +69,16 @@ def _logging_to(path: Path) -> Iterator[None]:
 
 
 def _write_predictions(job: Job, cohort: Cohort, device: str) -> None:
-    """From the saved models, which also shows that they open. A stay without a model has no risk."""
+    """From the saved weights. A stay without a model has no risk."""
     stays = cohort.stays[cohort.stays["split"] == "test"].drop(columns="split")
     risks = np.full(len(stays), np.nan)
-    for site in job.nodes if job.arm.scope == "local" else [ALL]:
-        folder = job.folder.model(None if site == ALL else site)
-        covered = (stays["site"] == site).to_numpy() | (site == ALL)
-        if folder.is_dir() and covered.any():
-            _, model = open_model(folder)
-            risks[covered] = model.to(device).risks(cohort.samples.take(stays.index.to_numpy()[covered]))
+    with seeded(0):
+        model = job.arm.model.build(job.features).to(device)
+    for site, covered in stays.groupby("site").indices.items():
+        folder = job.folder.model(str(site) if job.arm.scope == "local" else None)
+        if folder.is_dir():
+            model.load_weights(read_arrays(folder / WEIGHTS_FILE), str(site))
+            risks[covered] = model.risks(cohort.samples.take(stays.index.to_numpy()[covered]))
     table = pa.Table.from_pandas(stays.assign(risk=risks), preserve_index=False)
     content = pa.BufferOutputStream()
     pyarrow.parquet.write_table(

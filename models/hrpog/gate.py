@@ -6,10 +6,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from fedsim.models.hrpog.adversarial import new_generator
-from fedsim.models.hrpog.networks import Generator, class_means, shrunk_covariance
+from fedsim.models.hrpog.adversarial import trained_generator
+from fedsim.models.hrpog.gaussian import SMALLEST_VARIANCE, class_means
+from fedsim.models.hrpog.networks import Generator
 
-_DRAWS_PER_CLASS = 512
+_DRAWS_PER_CLASS = 256
 
 
 @dataclass(frozen=True)
@@ -23,18 +24,19 @@ class Comparison:
 
 
 def negative_log_likelihood(generator: Generator, features: Tensor, labels: Tensor) -> float:
-    """A GAN has no likelihood, so this fits Gaussians to its samples: two means, one covariance."""
+    """A GAN has no likelihood, so this fits Gaussians to its samples: two means, shared variances."""
     drawn_labels = torch.arange(2.0, device=labels.device).repeat(_DRAWS_PER_CLASS)
     drawn = generator.sample(drawn_labels)
     means = class_means(drawn, drawn_labels)
-    root = torch.linalg.cholesky(shrunk_covariance(drawn - means[drawn_labels.long()]))
-    whitened = torch.linalg.solve_triangular(root, (features - means[labels.long()]).double().T, upper=False)
-    constant = root.diagonal().log().sum() + len(root) * math.log(2 * math.pi) / 2
-    return float(whitened.square().sum(0).mean() / 2 + constant)
+    variances = (drawn - means[drawn_labels.long()]).square().mean(0)
+    # Halfway to their mean: otherwise one rarely measured feature would decide the comparison.
+    variances = variances.lerp(variances.mean(), 0.5) + SMALLEST_VARIANCE
+    terms = (features - means[labels.long()]).square() / variances + (2 * math.pi * variances).log()
+    return float(terms.sum(1).mean() / 2)
 
 
 def compare(earlier: Generator, features: Tensor, labels: Tensor, held_out: Tensor, steps: int) -> Comparison:
     """Both are scored on the `held_out` features, since the candidate would always win on its own."""
-    candidate = new_generator(features[~held_out], labels[~held_out], steps)
+    candidate = trained_generator(None, features[~held_out], labels[~held_out], steps)
     unseen = features[held_out], labels[held_out]
     return Comparison(negative_log_likelihood(earlier, *unseen), negative_log_likelihood(candidate, *unseen))

@@ -2,24 +2,47 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import ClassVar
 
 import numpy as np
+from pydantic import Field
 
 from fedsim.models.samples import Array, Arrays
 from fedsim.scenario.arm import StrategySettings
+from fedsim.seeding import uniform_by_key
 
 
 @dataclass(frozen=True)
 class Update:
     """A site's checked reply to a training round."""
 
+    site: str
     weights: Arrays
-    samples: int
-    members: Array | None  # patients per prototype; 0 where the site withholds the count
+    share: float  # of the period's training samples, over all sites
+    members: Array | None = None  # patients per prototype; 0 where the site withholds the count
+    gradient: Arrays = field(default_factory=dict)  # its mean, if the strategy sent a control
 
 
 class Strategy(StrategySettings):
+    participation: float = Field(default=1.0, gt=0, le=1)  # the share of the sites that train in a round
+    site_heads: bool = False  # each site keeps its own last layer
+    # Goes on without a minority of unusable replies, where other strategies stop the arm.
+    robust: ClassVar[bool] = False
+
+    def participants(self, sites: Sequence[str], seed: int) -> list[str]:
+        count = max(1, round(self.participation * len(sites)))
+        return [sites[index] for index in uniform_by_key(sites, "participation", seed).argsort()[:count]]
+
+    @property
+    def pull(self) -> float:
+        """How strongly local training is drawn back to the global weights."""
+        return 0.0
+
+    def control(self, current: Arrays, state: Arrays) -> Arrays:
+        """An estimate of the global gradient for the sites to steer by, or nothing."""
+        return {}
+
     @abstractmethod
     def aggregate(self, current: Arrays, updates: Sequence[Update], state: Arrays) -> tuple[Arrays, Arrays]:
         """New values for the arrays in `current`, and the state for the period's next round.
