@@ -13,6 +13,7 @@ from rich.console import Console
 from fedsim.compute import choose_device
 from fedsim.data.cohort import open_cohort
 from fedsim.errors import FedsimError
+from fedsim.report.page import write_report
 from fedsim.results.progress import showing_progress
 from fedsim.results.run_folder import claimed, default_folder, run_record, write_record
 from fedsim.results.tables import Results, write_tables
@@ -65,6 +66,7 @@ def run_study(
 
         results = write_tables(out, record, [arm for arm in scenario.arms if arm not in failures])
         write_record(out, record | {"status": "failed" if failures else "finished", "failed_arms": failures})
+        write_report(out)
     show_results(console, results, record)
     if failures:
         raise FedsimError("\n".join(failures[arm] for arm in scenario.arms if arm in failures))
