@@ -49,7 +49,8 @@ class _Recurrence(torch.autograd.Function):
         transposed = weight[:, :, : -1 if ctx.needs_input_grad[0] else size].mT.contiguous()
         by_source = weight.new_empty(steps, groups, transposed.shape[1], samples)
         by_weight = torch.zeros_like(weight, dtype=torch.promote_types(weight.dtype, torch.float32))
-        by_gate, total, kept = torch.empty_like(gates[0]), *weight.new_zeros(2, groups, size, samples)
+        by_gate = torch.empty_like(gates[0])
+        total, kept = weight.new_zeros(2, groups, size, samples).unbind()
         by_reset, by_update, by_new, by_recalled = by_gate.split(size, dim=1)
         views = (
             upstream,

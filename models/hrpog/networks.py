@@ -36,7 +36,7 @@ class Generator(nn.Module):
 
     def forward(self, noise: Tensor, labels: Tensor) -> Tensor:
         """Normalised features."""
-        return noise + self.layers.forward(torch.column_stack([noise, labels]))
+        return noise.add(self.layers(torch.column_stack([noise, labels])))
 
     @torch.no_grad()
     def sample(self, labels: Tensor) -> Tensor:
