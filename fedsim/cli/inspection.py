@@ -17,7 +17,7 @@ _MOST_SITES = 24
 def show_inspection(console: Console, description: Description, found: dict[str, Any]) -> None:
     show_cohort(console, description)
     splits = ", ".join(f"{split} {_cell(counts)}" for split, counts in found["splits"].items())
-    say(console, f"{found['patients']:,} patients. Stays (events): {splits}")
+    say(console, f"Patients: {found['patients']:,}. Stays (events): {splits}")
     by_size = sorted(found["sites"], key=lambda site: -found["sites"][site]["stays"])
     sites = sorted(by_size[:_MOST_SITES])
     if len(sites) < len(by_size):
@@ -78,6 +78,8 @@ def _show_table(console: Console, title: str, headings: list[str], rows: dict[st
             pages.append([0])
         pages[-1].append(column)
     for page in pages:
+        if page is not pages[0]:
+            console.print()
         table = Table(box=box.SIMPLE_HEAD, show_edge=False)
         for index in page:
             table.add_column(Text(headings[index]), justify="right" if index else "left", overflow="fold")

@@ -126,7 +126,7 @@ class Source(Settings):
     @property
     def folder(self) -> Path:
         if self.path is None:
-            raise FedsimError(f"This scenario reads {self.source} data. Give its folder with --data PATH.")
+            raise FedsimError(f"This scenario's source is {self.source}. Give its folder with --data PATH.")
         if not self.path.is_dir():
             problem = "is a file" if self.path.exists() else "does not exist"
             raise FedsimError(f"{self.path} {problem}. Give the folder that holds the {self.source} data.")
