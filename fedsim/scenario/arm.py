@@ -13,13 +13,14 @@ Arrival = Literal["all-at-once", "incremental"]
 
 
 class Training(Settings):
-    rounds: int = Field(default=20, ge=1, le=10_000)
+    rounds: int = Field(default=30, ge=1, le=10_000)
     patience: int = Field(default=5, ge=1)
-    fixed_rounds: int = Field(default=15, ge=1)  # in place of early stopping, given too few validation events
+    # In place of early stopping, given too few validation events.
+    fixed_rounds: int = Field(default=20, ge=1)
     first_period_rounds: int = Field(default=15, ge=1, le=10_000)
     period_rounds: int = Field(default=6, ge=1, le=10_000)
     local_epochs: int = Field(default=1, ge=1, le=1_000)
-    averaging: float = Field(default=0.8, ge=0, lt=1)
+    averaging: float = Field(default=0.85, ge=0, lt=1)
 
 
 class Deployment(Settings):

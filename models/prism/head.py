@@ -38,14 +38,12 @@ class Head(nn.Module):
         recurrent, *summary = self.paths(features)
         return torch.lerp(summary[0], recurrent, self.settings.recurrent_share) if summary else recurrent
 
-    def prior(self) -> Tensor:
+    def prior(self, samples: Tensor) -> Tensor:
         """A ridge penalty, and a group lasso that lets the summary path drop an input altogether."""
         ridge = self.recurrent_output.weight.square().sum()
         if not self.settings.summary_hidden:
             return ridge
         by_input = self.summary_layer.weight.square().sum(0)
-        return (
-            ridge
-            + self.summary_output.weight.square().sum()
-            + (by_input + 0.5 * (by_input + 1e-8).sqrt()).sum()
-        )
+        summary_ridge = by_input.sum() + self.summary_output.weight.square().sum()
+        # Noise in the summed gradient grows with the root of the samples, and a lasso must keep pace with it.
+        return ridge + 0.7 * summary_ridge + samples.sqrt() / 100 * (by_input + 1e-6).sqrt().sum()

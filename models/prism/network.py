@@ -95,7 +95,7 @@ class Prism(PrototypeModel):
             return 0.0
         first = cast(GroupedGRU, self.recurrent[0])
         ridge = self.projection.weight.square().sum() + first.input_weight.square().sum()
-        return self.settings.penalty * (ridge + self.output.prior())
+        return self.settings.penalty * (ridge + self.output.prior(self.inputs.samples_seen))
 
     def start_from(self, prevalence: float) -> None:
         for name, parameter in self.output.named_parameters():

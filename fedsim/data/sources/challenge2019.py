@@ -66,7 +66,9 @@ STATIC = {
     "Age": Feature(name="age", unit="years", possible=(0, 120), valid=(0, 90)),
     "Gender": Feature(name="sex", categories=("female", "male"), possible=(0, 1)),
     "Unit1": Feature(name="ICU type", categories=("surgical", "medical"), possible=(0, 1)),
-    "HospAdmTime": Feature(name="hospital admission", unit="hours from ICU entry", valid=(-720, 24)),
+    "HospAdmTime": Feature(
+        name="hospital admission", unit="hours from ICU entry", valid=(-720, 24), skewed=True
+    ),
 }
 _LABEL = "SepsisLabel"
 _COLUMNS = [feature.name for feature in SERIES]
