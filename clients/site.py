@@ -128,13 +128,13 @@ class Site:
         return Packet(arrays={"fitted": np.frombuffer(fitted, np.uint8)})
 
     def _consolidate(self, task: Task, weights: Arrays) -> Packet:
-        kept, report = under_prefix("memory", self._store.before(task)), Consolidation()
+        kept, report = under_prefix("memory", self._store.before(task)), None
         if weights and len(self._training_rows(task)):
             lesson = self._lesson(task, weights)
             with seeded(self._seed(task, Action.CONSOLIDATE), self._device):
                 kept, report = _memory(task).consolidate(lesson, kept, task.min_cell)
         self._store.keep(task, with_prefix("memory", kept) | with_prefix("model", weights))
-        return Packet(report.model_dump())
+        return Packet((report or Consolidation()).model_dump())
 
 
 def _memory(task: Task) -> Memory:

@@ -4,26 +4,13 @@ import functools
 
 import lightgbm
 import torch
-from pydantic import Field
 from torch import Tensor
 
 from fedsim.models.base import FittedModel
 from fedsim.models.batch import Batch
 from fedsim.models.inputs import Inputs
 from fedsim.models.schema import Schema
-from fedsim.models.settings import ModelSettings
-
-
-class BoostingSettings(ModelSettings):
-    trees: int = Field(default=300, ge=1, le=100_000)  # without enough validation events to stop early by
-    max_trees: int = Field(default=1_500, ge=1, le=100_000)
-    learning_rate: float = Field(default=0.03, gt=0)
-    leaves: int = Field(default=8, ge=2, le=10_000)
-    min_samples_per_leaf: int = Field(default=20, ge=1)
-    feature_share: float = Field(default=0.2, gt=0, le=1)
-
-    def build(self, schema: Schema) -> "Boosting":
-        return Boosting(self, schema)
+from fedsim.models.summary_settings import BoostingSettings
 
 
 @functools.lru_cache(maxsize=1)

@@ -3,7 +3,6 @@
 import math
 from typing import Any
 
-from pydantic import Field
 from torch import Tensor, nn
 
 from fedsim.models import bends
@@ -12,19 +11,7 @@ from fedsim.models.base import NeuralModel
 from fedsim.models.batch import Batch
 from fedsim.models.inputs import Inputs
 from fedsim.models.schema import Schema
-from fedsim.models.settings import NeuralSettings
-
-
-class LogisticSettings(NeuralSettings):
-    # The L2 penalty is this times half the squared weights, against the summed loss: scikit-learn's 1 / C.
-    penalty: float = Field(default=300.0, ge=0)
-    bends: bool = True  # off, each summary enters as a straight line
-    learning_rate: float = Field(default=1e-3, gt=0)
-    steps_per_pass: int | None = Field(default=32, ge=1)
-    weight_decay: float = Field(default=0.0, ge=0)
-
-    def build(self, schema: Schema) -> "Logistic":
-        return Logistic(self, schema)
+from fedsim.models.summary_settings import LogisticSettings
 
 
 class Logistic(NeuralModel):

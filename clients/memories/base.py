@@ -1,19 +1,24 @@
 """The interface of a memory. A memory holds only settings; what it keeps is stored by the site."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-from torch import Tensor
-
-from fedsim.clients.shard import Arrival, Shard
-from fedsim.models.base import Model
-from fedsim.models.batch import Batch
-from fedsim.models.samples import Array, Arrays
-from fedsim.protocol.messages import Consolidation
 from fedsim.scenario.arm import MemorySettings
 
+if TYPE_CHECKING:  # checking a scenario imports the memories, and should not wait for torch
+    from torch import Tensor
+
+    from fedsim.clients.shard import Arrival, Shard
+    from fedsim.models.base import Model
+    from fedsim.models.batch import Batch
+    from fedsim.models.samples import Array, Arrays
+    from fedsim.protocol.messages import Consolidation
+
 # An extra loss, from a training batch's features and its positions among the period's training samples.
-Rehearsal = Callable[[Tensor, Tensor], Tensor]
+Rehearsal = Callable[["Tensor", "Tensor"], "Tensor"]
 
 
 @dataclass(frozen=True)
@@ -44,6 +49,6 @@ class Memory(MemorySettings):
         """Called with the model as the last period left it, if `keeps_state` is set."""
         return None
 
-    def consolidate(self, lesson: Lesson, kept: Arrays, min_cell: int) -> tuple[Arrays, Consolidation]:
+    def consolidate(self, lesson: Lesson, kept: Arrays, min_cell: int) -> tuple[Arrays, Consolidation | None]:
         """Called with the aggregated model after a period's last round. Returns what to keep."""
-        return kept, Consolidation()
+        return kept, None

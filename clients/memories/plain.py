@@ -1,12 +1,14 @@
 """The memories that only choose which periods to train on."""
 
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
 from fedsim.clients.memories.base import Memory
-from fedsim.clients.shard import Arrival, Shard
 from fedsim.models.samples import Array
+
+if TYPE_CHECKING:
+    from fedsim.clients.shard import Arrival, Shard
 
 
 class Frozen(Memory):
@@ -30,5 +32,5 @@ class Finetune(Memory):
 class Cumulative(Memory):
     """Trains further on every record so far."""
 
-    def rows(self, shard: Shard, arrival: Arrival, seed: int) -> Array:
+    def rows(self, shard: "Shard", arrival: "Arrival", seed: int) -> Array:
         return np.concatenate([arrival.past, arrival.new])

@@ -1,5 +1,6 @@
 """Fills in an outline: each source, model, memory and strategy checks its own options."""
 
+import difflib
 import hashlib
 import inspect
 from collections.abc import Iterator
@@ -8,7 +9,7 @@ from pathlib import Path
 from typing import Any, cast
 
 from fedsim.data.source import Source
-from fedsim.models.settings import find_spelling
+from fedsim.models.settings import find_spelling, not_one_of
 from fedsim.registry import MEMORIES, MODELS, SOURCES, STRATEGIES, Registry, is_import_path
 from fedsim.scenario.arm import Arm, Training
 from fedsim.scenario.document import Document, with_value
@@ -46,11 +47,12 @@ class Resolver:
 
     def source(self, options: Options | None = None, written_at: Place = ()) -> Source:
         document, options = self._document, options or self._outline.data
+        if "source" not in options and (mistyped := difflib.get_close_matches("source", options, 1)):
+            with document.checking("data", mistyped[0]):
+                raise ValueError(not_one_of("key", mistyped[0], ["source"]))
         with document.checking("data", "source", written_at=written_at):
             if "source" not in options:
-                raise ValueError(
-                    f"this key is missing or mistyped. Name one of: {', '.join(SOURCES.entries)}."
-                )
+                raise ValueError(f"this key is missing. Name one of: {', '.join(SOURCES.entries)}.")
             name = SOURCES.spell(options["source"])
         with document.checking("data", written_at=written_at):
             source = cast(Source, SOURCES.load(name).model_validate(options | {"source": name}))

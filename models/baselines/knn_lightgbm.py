@@ -6,8 +6,9 @@ from torch import Tensor
 
 from fedsim.models.baselines.neighbours import WithNeighbours
 from fedsim.models.batch import Batch
-from fedsim.models.boosting import Boosting, BoostingSettings
+from fedsim.models.boosting import Boosting
 from fedsim.models.samples import Array, Arrays
+from fedsim.models.summary_settings import BoostingSettings
 
 
 class KnnLightgbm(WithNeighbours):
