@@ -58,7 +58,9 @@ class Federation:
         state = self._checkpoints.load(RoundState, task.stage) or self._open_period(model, task, weights)
         log |= {
             "samples": state.samples,
-            "sat_out": [site for site in self._members if site not in state.samples],
+            "sat_out": [
+                site for site in self._job.taking_part(self._members, task.stage) if site not in state.samples
+            ],
         }
         if not state.samples:
             return weights
@@ -86,7 +88,7 @@ class Federation:
         if not untrained:
             model.load_weights(weights)
         samples, new_samples, moments = {}, 0, model.inputs.blank_moments()
-        for reply in self._sites.ask(self._members, Action.DESCRIBE, task):
+        for reply in self._sites.ask(self._job.taking_part(self._members, task.stage), Action.DESCRIBE, task):
             attendance = reply.fields(Attendance)
             if attendance.samples:
                 samples[reply.site] = attendance.samples

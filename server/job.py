@@ -1,12 +1,14 @@
 """One arm with one seed, as the ServerApp receives it."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from fedsim.data.cohort import ALL, Description, Provenance
+from fedsim.data.source import Sites
 from fedsim.layout import JobFolder
 from fedsim.models.schema import Schema
-from fedsim.models.settings import Settings
+from fedsim.models.settings import Settings, find_spelling
 from fedsim.protocol.messages import Task
 from fedsim.saved_model import ModelCard
 from fedsim.scenario.arm import Arm, Deployment
@@ -41,6 +43,22 @@ class Job(Settings):
     def stages(self) -> tuple[str, ...]:
         """The period that each stage of training reaches."""
         return self.periods if self.arm.arrival == "incremental" else self.periods[-1:]
+
+    def taking_part(self, sites: Sequence[str], stage: int) -> list[str]:
+        """Not those that are held out, have not joined yet, or have left and taken their records."""
+        settings = Sites.model_validate(self.data.get("sites", {}))
+
+        def period_of(site: str, periods: dict[str, str]) -> int:
+            name = find_spelling(site, periods)
+            period = find_spelling(periods[name], self.periods) if name else None
+            return self.periods.index(period) if period and self.arm.arrival == "incremental" else stage
+
+        present = [
+            site
+            for site in sites
+            if period_of(site, settings.joins) <= stage <= period_of(site, settings.leaves)
+        ]
+        return [site for site in present if not find_spelling(site, settings.held_out)]
 
     def task(self, stage: int) -> Task:
         arm = self.arm

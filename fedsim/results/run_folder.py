@@ -62,7 +62,8 @@ def read_record(folder: Path) -> Record:
 def origin_text(record: Record) -> str:
     """What is real in a run, in a few words."""
     provenance = record["provenance"]
-    parts = ["real data" if provenance["data"] == "real" else "synthetic data"]
+    made_up = "synthetic" in provenance["notes"].get("data", "")  # and not real data with injected changes
+    parts = ["synthetic data" if made_up else f"{provenance['data']} data"]
     return "; ".join(
         parts + [f"{provenance[part]} {part}" for part in ("sites", "periods") if provenance[part]]
     )

@@ -168,3 +168,18 @@ def test_a_job_stopped_after_any_message_resumes_to_the_same_files(strategy, tmp
         whole.model() / "model.safetensors"
     ).read_bytes()
     assert resumed.scores.read_bytes() == whole.scores.read_bytes()
+
+
+def test_a_site_that_has_left_trains_no_more_even_on_its_old_records(tmp_path):
+    cohort = draw_cohort()
+    cohort.stays.loc[cohort.stays["site"] == "B", "period"] = "1"
+    data = {"source": "mimic3", "sites": {"leaves": {"b": 1}}}
+    folder = run_arm(
+        tmp_path, cohort, {"model": "logistic", "arrival": "incremental", "memory": "cumulative"}, data=data
+    )
+    stages = json.loads(folder.log.read_text())["stages"]
+    assert [(list(stage["samples"]), stage["sat_out"]) for stage in stages] == [
+        (["A", "B"], []),
+        (["A"], []),
+        (["A"], []),
+    ]
