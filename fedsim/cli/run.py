@@ -15,7 +15,11 @@ from fedsim.cli.options import arm_option, data_option, device_option, scenario_
 )
 @arm_option
 @set_option
-@click.option("--jobs", type=click.IntRange(1), help="Jobs at a time. 1 runs in this process, without Ray.")
+@click.option(
+    "--jobs",
+    type=click.IntRange(1),
+    help="Processes; by default one per core. 1 runs in this process, without Ray.",
+)
 @device_option
 @click.option("--ray-address", metavar="ADDR", help="Join this Ray cluster instead of starting Ray here.")
 def run(scenario: str, **choices: Any) -> None:

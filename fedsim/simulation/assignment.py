@@ -16,6 +16,11 @@ class Assignment(Settings):
     device: str
 
     @property
+    def parallel_sites(self) -> int:
+        """How many sites a round asks at once."""
+        return len(self.job.federations[0])
+
+    @property
     def effort(self) -> tuple[bool, ...]:
         """A rough order, so that long jobs start first and no core waits for one at the end."""
         memory, model = self.job.arm.memory, self.job.arm.model

@@ -1,23 +1,32 @@
-"""A Flower Grid that calls the ClientApp in this process."""
+"""A Flower Grid that calls the ClientApp directly."""
 
 import itertools
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
-from fedsim.protocol.flower import ClientApp, Context, Grid, Message, RecordDict, Run, act_as_server, with_id
+from fedsim.clients import app as clients
+from fedsim.protocol.flower import Context, Grid, Message, RecordDict, Run, act_as_server, with_id
 
 RUN_ID = SERVER_NODE = 1
+
+NodeConfig = Mapping[str, str]
+Request = tuple[Message, NodeConfig]
+# Answers requests, in any order and in any process.
+Courier = Callable[[list[Request]], list[Message]]
+
+
+def answer_here(requests: list[Request]) -> list[Message]:
+    return [
+        clients.app(message, Context(RUN_ID, message.metadata.dst_node_id, dict(config), RecordDict(), {}))
+        for message, config in requests
+    ]
 
 
 class LocalGrid(Grid):
     """Flower's own simulator polls every 0.1 s, and its random node ids change the results between runs."""
 
-    def __init__(self, app: ClientApp, node_configs: Mapping[int, Mapping[str, str]]) -> None:
+    def __init__(self, node_configs: Mapping[int, NodeConfig], courier: Courier) -> None:
         act_as_server(RUN_ID, SERVER_NODE)
-        self._app, self._run = app, Run.create_empty(RUN_ID)
-        self._contexts = {
-            node: Context(RUN_ID, node, dict(config), RecordDict(), {})
-            for node, config in node_configs.items()
-        }
+        self._configs, self._courier, self._run = node_configs, courier, Run.create_empty(RUN_ID)
         self._message_ids = map(str, itertools.count())
         self._replies: dict[str, Message] = {}
 
@@ -39,15 +48,15 @@ class LocalGrid(Grid):
         return Message(content, dst_node_id, message_type, ttl=ttl, group_id=group_id)
 
     def get_node_ids(self) -> list[int]:
-        return list(self._contexts)
+        return list(self._configs)
 
     def push_messages(self, messages: Iterable[Message]) -> list[str]:
-        pushed = []
-        for message in messages:
-            pushed.append(next(self._message_ids))
-            context = self._contexts[message.metadata.dst_node_id]
-            self._replies[pushed[-1]] = self._app(with_id(message, pushed[-1]), context)
-        return pushed
+        numbered = [with_id(message, next(self._message_ids)) for message in messages]
+        replies = self._courier(
+            [(message, self._configs[message.metadata.dst_node_id]) for message in numbered]
+        )
+        self._replies |= {reply.metadata.reply_to_message_id: reply for reply in replies}
+        return [message.metadata.message_id for message in numbered]
 
     def pull_messages(self, message_ids: Iterable[str]) -> list[Message]:
         return [self._replies.pop(message_id) for message_id in message_ids if message_id in self._replies]

@@ -4,6 +4,8 @@ import logging
 import os
 import site
 import socket
+import subprocess
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -30,18 +32,22 @@ def ray_runtime(address: str | None, workers: int) -> Iterator[None]:
         yield
         return
     with ExitStack() as stack:
-        scratch = Path(stack.enter_context(_scratch_folder()))
+        home = None if address else stack.enter_context(_private_home())
         stack.callback(ray.shutdown)
-        if address is None:
-            _start_embedded(scratch, workers)
-        else:
+        if home is not None:
+            _start_embedded(home, workers)
+        elif address:
             _join(address)
         yield
 
 
-def _scratch_folder() -> tempfile.TemporaryDirectory[str]:
+@contextmanager
+def _private_home() -> Iterator[Path]:
     parent = tempfile.gettempdir() if len(tempfile.gettempdir()) <= _LONGEST_TEMPORARY_PATH else "/tmp"
-    return tempfile.TemporaryDirectory(prefix="fedsim-", dir=parent, ignore_cleanup_errors=True)
+    home = tempfile.mkdtemp(prefix="fedsim-", dir=parent)
+    sweeper = [sys.executable, "-P", str(Path(__file__).with_name("sweeper.py")), home]
+    with subprocess.Popen(sweeper, stdin=subprocess.PIPE, start_new_session=True):
+        yield Path(home)
 
 
 def _start_embedded(home: Path, workers: int) -> None:
@@ -52,6 +58,7 @@ def _start_embedded(home: Path, workers: int) -> None:
     (home / "ray_bootstrap_config.yaml").write_text("{}")
     environment = {
         "HOME": str(home),
+        "SPT_NOENV": "1",  # or renaming a process erases its environment, by which the sweeper knows it
         "PYTHONUSERBASE": site.getuserbase(),
         "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
     }

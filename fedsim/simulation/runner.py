@@ -24,6 +24,7 @@ from fedsim.simulation.assignment import Assignment, assign, prepare_cohorts
 from fedsim.simulation.ray_runtime import ray_runtime
 
 _MOST_DEFAULT_JOBS_PER_GPU = 4
+_STAYS_WORTH_STARTING_RAY = 20_000  # for a single job, whose sites it would train side by side
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,13 @@ def run_study(
         }
         pending = [each for each in assignments if not each.job.folder.predictions.exists()]
         with showing_progress(console, folders):
-            ended = list(_execute(sorted(pending, key=lambda each: each.effort, reverse=True), machines))
+            ended = list(
+                _execute(
+                    sorted(pending, key=lambda each: each.effort, reverse=True),
+                    machines,
+                    cohort.funnel[-1][1],
+                )
+            )
         failures = {job.name: _explain(job, failure) for job, failure in ended if failure is not None}
 
         results = write_tables(out, record, [arm for arm in scenario.arms if arm not in failures])
@@ -73,21 +80,26 @@ def run_study(
     return results
 
 
-def _execute(assignments: list[Assignment], machines: Machines) -> Iterator[tuple[Job, str | None]]:
+def _execute(
+    assignments: list[Assignment], machines: Machines, stays: int
+) -> Iterator[tuple[Job, str | None]]:
     if not assignments:
         return
-    at_a_time, embedded = machines.jobs, machines.ray_address is None
+    processes, embedded = machines.jobs, machines.ray_address is None
     if embedded:
-        at_a_time = min(len(assignments), at_a_time or _default_jobs(assignments[0].device))
-        if at_a_time == 1:
+        useful = sum(each.parallel_sites for each in assignments)
+        if processes is None and len(assignments) == 1 and stays < _STAYS_WORTH_STARTING_RAY:
+            useful = 1
+        processes = min(useful, processes or _default_jobs(assignments[0].device))
+        if processes == 1:
             from fedsim.simulation.worker import simulate
 
             yield from ((each.job, simulate(each)) for each in assignments)
             return
-    with ray_runtime(machines.ray_address, at_a_time or 0):
+    with ray_runtime(machines.ray_address, processes or 0):
         from fedsim.simulation.ray_jobs import run_on_ray
 
-        yield from run_on_ray(assignments, machines.import_folders, at_a_time, embedded)
+        yield from run_on_ray(assignments, machines.import_folders, processes, embedded)
 
 
 def _default_jobs(device: str) -> int:

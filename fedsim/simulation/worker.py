@@ -21,13 +21,13 @@ from fedsim.saved_model import WEIGHTS_FILE
 from fedsim.server import app as server
 from fedsim.server.job import Job
 from fedsim.simulation.assignment import Assignment
-from fedsim.simulation.grid import RUN_ID, SERVER_NODE, LocalGrid
+from fedsim.simulation.grid import RUN_ID, SERVER_NODE, Courier, LocalGrid, answer_here
 from fedsim.storage import read_arrays, write_file
 
 log = logging.getLogger(__name__)
 
 
-def simulate(assignment: Assignment) -> str | None:
+def simulate(assignment: Assignment, courier: Courier = answer_here) -> str | None:
     """Returns why the job failed, or None."""
     job, cohort_folder, device = assignment.job, assignment.cohort, assignment.device
     folder = job.folder
@@ -43,9 +43,9 @@ def simulate(assignment: Assignment) -> str | None:
         for site, node in job.nodes.items()
     }
     context = Context(RUN_ID, SERVER_NODE, {}, RecordDict(), {"job": job.model_dump_json()})
-    with _logging_to(folder.errors), repeatable(device):
+    with logging_to(folder.errors), repeatable(device):
         try:
-            server.app(LocalGrid(clients.app, nodes), context)
+            server.app(LocalGrid(nodes, courier), context)
             _write_predictions(job, open_cohort(cohort_folder), device)
         except Exception as error:
             log.exception("Arm %s failed with seed %s", job.name, job.seed)
@@ -57,7 +57,7 @@ def simulate(assignment: Assignment) -> str | None:
 
 
 @contextmanager
-def _logging_to(path: Path) -> Iterator[None]:
+def logging_to(path: Path) -> Iterator[None]:
     """Tracebacks go to the job's folder, not to the terminal."""
     logger, handler = logging.getLogger("fedsim"), logging.FileHandler(path, encoding="utf-8", delay=True)
     logger.addHandler(handler)
