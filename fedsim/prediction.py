@@ -30,10 +30,13 @@ _FIRST_COLUMNS = ["stay", "patient", "risk", "alert"]
 _UNCERTAIN_INPUTS = 3
 
 
-def load_model(folder: PathLike) -> "Predictor":
-    """Opens a run's `arms/ARM/seed-K/model`. Raises FedsimError if that holds no model."""
+def load_model(folder: PathLike, site: str | None = None) -> "Predictor":
+    """Opens a run's `arms/ARM/seed-K/model`. Raises FedsimError if that holds no model.
+
+    For an arm with `site_heads`, `site` picks a hospital's head in place of their average.
+    """
     with allowing_import_paths(Path.cwd()):
-        return Predictor(*open_model(Path(folder).expanduser()))
+        return Predictor(*open_model(Path(folder).expanduser(), site))
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from fedsim.models.randomness import seeded
 from fedsim.models.samples import Arrays
 from fedsim.models.schema import Schema
 from fedsim.models.settings import Settings
+from fedsim.models.site_heads import sites_with_heads
 from fedsim.scenario.arm import AnyModel
 from fedsim.storage import read_arrays, read_json, write_arrays, write_json
 
@@ -26,10 +27,10 @@ class ModelCard(Settings):
     provenance: Provenance
     data: dict[str, Any]  # the scenario's data settings, without paths
 
-    def build(self, weights: Arrays) -> Model:
+    def build(self, weights: Arrays, site: str | None = None) -> Model:
         with seeded(0):
             model = self.model.build(self.features)
-        model.load_weights(weights)
+        model.load_weights(weights, site)
         return model.eval()
 
 
@@ -38,7 +39,8 @@ def save_model(folder: Path, card: ModelCard, weights: Arrays) -> None:
     write_arrays(folder / WEIGHTS_FILE, weights)
 
 
-def open_model(folder: Path) -> tuple[ModelCard, Model]:
+def open_model(folder: Path, site: str | None = None) -> tuple[ModelCard, Model]:
+    """`site` picks that hospital's own head."""
     if not (folder / CARD_FILE).is_file():
         below = sorted([*folder.glob(f"*/{CARD_FILE}"), *folder.glob(f"arms/*/*/model/**/{CARD_FILE}")])
         example = below[0].parent if below else "DIR/arms/federated/seed-0/model"
@@ -54,7 +56,13 @@ def open_model(folder: Path) -> tuple[ModelCard, Model]:
             f"{folder / CARD_FILE}, {place}: {problem.rstrip('.')}. If the file was changed, restore it."
         ) from None
     try:
-        return card, card.build(read_arrays(folder / WEIGHTS_FILE))
+        weights = read_arrays(folder / WEIGHTS_FILE)
+        if site is not None and site not in (heads := sites_with_heads(weights)):
+            fix = (
+                f"Use one of: {', '.join(heads)}" if heads else "It has one head for all, so leave --site out"
+            )
+            raise FedsimError(f"{folder} has no head for site {site}. {fix}.")
+        return card, card.build(weights, site)
     except (FileNotFoundError, SafetensorError, RuntimeError, KeyError):
         raise FedsimError(
             f"{folder / WEIGHTS_FILE} is missing, damaged or from another model. Copy the whole folder again."

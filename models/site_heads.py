@@ -23,3 +23,7 @@ def is_site_head(name: str) -> bool:
 def for_site(weights: Arrays, site: str | None) -> Arrays:
     shared = {name: array for name, array in weights.items() if not is_site_head(name)}
     return shared if site is None else shared | under_prefix(_site_prefix(site), weights)
+
+
+def sites_with_heads(weights: Arrays) -> list[str]:
+    return sorted({bytes.fromhex(name.split("/")[1]).decode() for name in weights if is_site_head(name)})

@@ -25,13 +25,14 @@ def report(folder: Path) -> None:
     metavar="SCENARIO",
     help="Read the data as this scenario does, for another source or layout.",
 )
-def predict(model_dir: str, data: str, out: Path, scenario: str | None) -> None:
+@click.option("--site", metavar="NAME", help="Use this hospital's head, for an arm trained with site_heads.")
+def predict(model_dir: str, data: str, out: Path, scenario: str | None, site: str | None) -> None:
     """Score new patients with the model in MODEL_DIR, such as DIR/arms/federated/seed-0/model."""
     from fedsim.prediction import check_destination, load_model, write_risks
 
     out = out.expanduser()
     check_destination(out)
-    predictor = load_model(model_dir)
+    predictor = load_model(model_dir, site)
     risks = predictor.predict(data, scenario, click.echo)
     write_risks(out, risks)
     click.echo(

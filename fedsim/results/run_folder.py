@@ -5,6 +5,7 @@ import json
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import resources
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -33,8 +34,16 @@ def run_record(scenario: Scenario, cohort: Description, device: str) -> Record:
         "data_fingerprint": cohort.fingerprint,
         "cohort": cohort.model_dump(mode="json", exclude={"provenance", "fingerprint"}),
         "device": device,
+        "training_code": _training_code(),
         "versions": {"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES},
     }
+
+
+def _training_code() -> str:
+    """A digest, since an install from git can change without a new version number."""
+    folders = [Path(str(resources.files(f"fedsim.{name}"))) for name in ("models", "clients", "server")]
+    files = [path for folder in folders for path in sorted(folder.rglob("*.py"))]
+    return hashlib.sha256(b"".join(map(Path.read_bytes, files))).hexdigest()
 
 
 def _identity(record: Record) -> dict[str, Any]:
@@ -45,7 +54,7 @@ def _identity(record: Record) -> dict[str, Any]:
         "provenance": [record["provenance"][part] for part in ("data", "sites", "periods")],
         **{key: scenario[key] for key in ("seeds", "min_cell", "arms", "sweeps")},
         "device": record["device"],
-        "fedsim or torch version": [record["versions"][name] for name in ("fedsim", "torch")],
+        "fedsim or torch version": [record["training_code"], record["versions"]["torch"]],
     }
 
 

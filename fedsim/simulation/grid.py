@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Callable, Iterable, Mapping
 
 from fedsim.clients import app as clients
-from fedsim.protocol.flower import Context, Grid, Message, RecordDict, Run, act_as_server, with_id
+from fedsim.protocol.flower import Context, Message, RecordDict, Run, RunGrid, act_as_server, with_id
 
 RUN_ID = SERVER_NODE = 1
 
@@ -21,7 +21,7 @@ def answer_here(requests: list[Request]) -> list[Message]:
     ]
 
 
-class LocalGrid(Grid):
+class LocalGrid(RunGrid):
     """Flower's own simulator polls every 0.1 s, and its random node ids change the results between runs."""
 
     def __init__(self, node_configs: Mapping[int, NodeConfig], courier: Courier) -> None:
@@ -29,23 +29,6 @@ class LocalGrid(Grid):
         self._configs, self._courier, self._run = node_configs, courier, Run.create_empty(RUN_ID)
         self._message_ids = map(str, itertools.count())
         self._replies: dict[str, Message] = {}
-
-    def set_run(self, run: Run) -> None:
-        self._run = run
-
-    @property
-    def run(self) -> Run:
-        return self._run
-
-    def create_message(
-        self,
-        content: RecordDict,
-        message_type: str,
-        dst_node_id: int,
-        group_id: str,
-        ttl: float | None = None,
-    ) -> Message:
-        return Message(content, dst_node_id, message_type, ttl=ttl, group_id=group_id)
 
     def get_node_ids(self) -> list[int]:
         return list(self._configs)

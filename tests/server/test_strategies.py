@@ -7,7 +7,9 @@ from sklearn.metrics import roc_auc_score
 
 from fedsim.clients.site import Site
 from fedsim.clients.steering import steering
+from fedsim.errors import FedsimError
 from fedsim.models.site_heads import for_site
+from fedsim.prediction import load_model
 from fedsim.protocol.messages import Action
 from fedsim.registry import STRATEGIES
 from fedsim.server.prototypes import first_prototypes, merge_prototypes
@@ -133,6 +135,12 @@ def test_site_heads_learn_each_sites_own_rate_over_one_encoder(tmp_path):
     assert differing and all("output." in name for name in differing)
     risks = pd.read_parquet(folder.predictions).groupby("site")["risk"].mean()
     assert risks["B"] - risks["A"] > 0.25
+    rows = cohort.stays.query("site == 'B' and split == 'test'").index.to_numpy()
+    assert load_model(folder.model(), "B").model.risks(cohort.samples.take(rows)).mean() == pytest.approx(
+        risks["B"]
+    )
+    with pytest.raises(FedsimError, match="Use one of: A, B"):
+        load_model(folder.model(), "C")
 
 
 def test_a_prototype_is_averaged_by_its_patients_and_a_withheld_count_weighs_little():
