@@ -35,6 +35,7 @@ SCENARIO = {
         "centralized": {"scope": "centralized", "model": "logistic"},
         "local": {"scope": "local", "model": "lightgbm"},
         "federated-replay": {"arrival": "incremental", "memory": "replay"},
+        "scaffold": {"strategy": {"name": "scaffold", "site_heads": True}},
     },
 }
 

@@ -41,10 +41,8 @@ def deployed(shared_consortium):
 
 def test_the_models_are_the_simulations_byte_for_byte(deployed, simulated):
     models = sorted(str(path.relative_to(deployed.out)) for path in deployed.out.rglob("model.safetensors"))
-    assert models == [
-        REPLAY,
-        *(f"arms/local/seed-0/model/{site}/model.safetensors" for site in deployed.sites),
-    ]
+    local = [f"arms/local/seed-0/model/{site}/model.safetensors" for site in deployed.sites]
+    assert models == [REPLAY, *local, "arms/scaffold/seed-0/model/model.safetensors"]
     for model in models:
         assert (deployed.out / model).read_bytes() == (simulated / model).read_bytes()
 
@@ -54,7 +52,7 @@ def test_the_folder_is_the_simulations_without_patient_level_files(deployed, sim
         return {str(path.relative_to(folder)) for path in folder.rglob("[!.]*") if path.is_file()}
 
     wanted = {name for name in files(simulated) if "centralized" not in name and "predictions" not in name}
-    assert files(deployed.out) == wanted | {"report.html"}
+    assert files(deployed.out) == wanted
     real, simulation = (
         pd.read_csv(folder / "summary.csv", index_col="arm")[["auroc", "auprc", "n", "events"]]
         for folder in (deployed.out, simulated)
