@@ -61,7 +61,7 @@ class Document:
             line = error.problem_mark.line + 1 if error.problem_mark else 1
             raise FedsimError(
                 f"{path}, line {line}: not valid YAML ({error.problem}). "
-                "Indent with spaces, write 'key: value', and close every quote and bracket."
+                "Use plain spaces, write 'key: value', and close every quote and bracket."
             ) from None
         except yaml.YAMLError:
             raise FedsimError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
