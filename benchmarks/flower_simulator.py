@@ -114,9 +114,7 @@ def main() -> None:
         weights = "arms/federated/seed-0/model/model.safetensors"
         if (folder / "ours" / weights).read_bytes() != (folder / "theirs" / weights).read_bytes():
             sys.exit("The two simulators trained different models.")
-    print(
-        f"fedsim {ours:.1f} s, Flower {theirs:.1f} s: {theirs / ours:.1f} times as fast, with identical weights"
-    )
+    print(f"fedsim {ours:.1f} s, Flower {theirs:.1f} s: {theirs / ours:.1f} times as fast, same weights")
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ from pathlib import Path
 import torch
 
 from fedsim.clients.site import Site
+from fedsim.clients.workbench import shared_model
 from fedsim.data.cohort import open_cohort
 from fedsim.protocol.flower import ClientApp, Context, Error, Message, from_content, to_content
 from fedsim.protocol.messages import Action, Fault, SiteFault, Task
@@ -29,6 +30,7 @@ def close_sites() -> None:
     """Frees the memory that this process's sites hold."""
     _open_site.cache_clear()
     _open_cohort.cache_clear()
+    shared_model.cache_clear()
 
 
 def _fault(error: Exception) -> Fault:

@@ -19,10 +19,12 @@ T = TypeVar("T")
 
 
 @functools.lru_cache(maxsize=1)
-def _shared_model(settings: ModelSettings, schema: Schema, device: torch.device) -> Model:
+def shared_model(settings: ModelSettings, schema: Schema, device: torch.device) -> Model:
     """The simulated sites of a process take turns with one model, loading its weights for each message."""
     with seeded(0):
-        return settings.build(schema).to(device)
+        return settings.build(schema).to(
+            device if settings.averageable else "cpu"
+        )  # trees are fitted on the CPU
 
 
 class Workbench:
@@ -37,7 +39,7 @@ class Workbench:
         return cast(T, self._slots[slot][1])
 
     def model(self, settings: ModelSettings, weights: Arrays | None = None) -> Model:
-        model = _shared_model(settings, self._shard.schema, self._device)
+        model = shared_model(settings, self._shard.schema, self._device)
         if weights is not None:
             model.load_weights(weights, self._site)
         return model
@@ -52,7 +54,7 @@ class Workbench:
         batch = self.cached(
             (slot, "encoded"), key, lambda: model.inputs.encode(self._measured(slot, settings, rows))
         )
-        labels = torch.from_numpy(self._shard.labels[rows]).to(self._device)
+        labels = torch.from_numpy(self._shard.labels[rows]).to(batch.lengths.device)
         return Lesson(model, batch, labels, self._shard.patients[rows])
 
     def _measured(self, slot: str, settings: ModelSettings, rows: Array) -> Measured:

@@ -80,7 +80,6 @@ class Job(Settings):
 
 
 def plan_jobs(scenario: Scenario, cohort: Description, out: Path) -> list[Job]:
-    paths = {key for key, value in scenario.data if isinstance(value, Path)}
     return [
         Job(
             name=name,
@@ -91,7 +90,7 @@ def plan_jobs(scenario: Scenario, cohort: Description, out: Path) -> list[Job]:
             features=cohort.features,
             periods=cohort.periods,
             provenance=cohort.provenance,
-            data=scenario.data.model_dump(mode="json", exclude=paths | {"path"}),
+            data=scenario.data.portable(),
             nodes={
                 site: node
                 for node, site in enumerate(

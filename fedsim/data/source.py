@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -118,6 +118,14 @@ class Source(Settings):
     def located(self) -> Self:
         """This source with `path` set, for a source that can make its own files."""
         return self
+
+    def named_files(self) -> dict[str, Path]:
+        """The keys that hold a path, other than `path` itself."""
+        return {key: value for key, value in self if isinstance(value, Path) and key != "path"}
+
+    def portable(self) -> dict[str, Any]:
+        """The settings without this machine's paths."""
+        return self.model_dump(mode="json", exclude={"path", *self.named_files()})
 
     @property
     def named_groupings(self) -> list[str]:

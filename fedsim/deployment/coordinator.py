@@ -21,7 +21,6 @@ from fedsim.deployment.files import require_unused
 from fedsim.deployment.grid import LinkGrid
 from fedsim.deployment.hosting import Host, hosting
 from fedsim.deployment.kits import ServerKit
-from fedsim.deployment.shards import named_files, portable_settings
 from fedsim.deployment.superlink import Stopped
 from fedsim.deployment.waiting import SitesMissing
 from fedsim.errors import FedsimError
@@ -95,8 +94,8 @@ class Coordinator:
             scenario=scenario.name,
             site="",
             min_cell=scenario.min_cell,
-            data=portable_settings(scenario.data),
-            files=tuple(named_files(scenario.data)),
+            data=scenario.data.portable(),
+            files=tuple(scenario.data.named_files()),
         )
 
     def _handshake(self, host: Host, members: list[str]) -> Description:
@@ -192,7 +191,7 @@ def _begun_study(out: Path, scenario: Scenario) -> tuple[Description | None, dic
     if "deployment" not in record:
         raise FedsimError(f"{out} holds a simulation. Choose another --out.")
     stored = record["scenario"]["data"]
-    if any(stored.get(key) != value for key, value in portable_settings(scenario.data).items()):
+    if any(stored.get(key) != value for key, value in scenario.data.portable().items()):
         raise FedsimError(f"{out} holds a run with other data settings. Choose another --out.")
     rest = {"provenance": record["provenance"], "fingerprint": record["data_fingerprint"]}
     return Description.model_validate(record["cohort"] | rest), record["deployment"]

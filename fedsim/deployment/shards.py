@@ -22,15 +22,6 @@ class ShardCard(Settings):
     data: dict[str, Any]  # the settings that it was prepared with
 
 
-def named_files(source: Source) -> dict[str, Path]:
-    """The settings that are paths on one machine, beside the data's own."""
-    return {key: value for key, value in source if isinstance(value, Path) and key != "path"}
-
-
-def portable_settings(source: Source) -> dict[str, Any]:
-    return source.model_dump(mode="json", exclude={"path", *named_files(source)})
-
-
 def as_one_site(cohort: Cohort, rows: Array, site: str) -> Cohort:
     stays, samples = (
         cohort.stays.iloc[rows].reset_index(drop=True).assign(site=site),
@@ -50,5 +41,5 @@ def split_data(source: Source, out: Path) -> dict[str, tuple[Path, int]]:
         written[site] = out / folder_name(site), len(rows)
         with new_folder(out / folder_name(site)) as folder:
             as_one_site(cohort, rows, site).save(folder)
-            store(folder / SHARD_FILE, ShardCard(site=site, data=portable_settings(source)))
+            store(folder / SHARD_FILE, ShardCard(site=site, data=source.portable()))
     return written

@@ -14,7 +14,7 @@ from fedsim.data.source import RANDOM, Source
 from fedsim.deployment.files import restore
 from fedsim.deployment.kits import POLICY_FILE
 from fedsim.deployment.policy import Policy
-from fedsim.deployment.shards import SHARD_FILE, ShardCard, as_one_site, named_files
+from fedsim.deployment.shards import SHARD_FILE, ShardCard, as_one_site
 from fedsim.errors import FedsimError
 from fedsim.layout import folder_name
 from fedsim.models.settings import find_spelling
@@ -79,7 +79,7 @@ def _own_source(policy: Policy, offer: Offer) -> Source:
         source = cast(Source, SOURCES.load(offer.data["source"]).model_validate(offer.data | own_paths))
     except (KeyError, ValueError):
         raise FedsimError("The coordinator's data settings cannot be read. Ask it to check them.") from None
-    _require_within(named_files(source).values(), own_paths)
+    _require_within(source.named_files().values(), own_paths)
     _require_within(source.files(), own_paths)  # a table's name could hold '..', or begin at the root
     return source
 

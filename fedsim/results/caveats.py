@@ -34,12 +34,14 @@ def caveats(results: Results, record: Record) -> list[str]:
         if not summary["chosen"][summary["arm"].isin(variants)].any()
     ]
     uncalibrated = summary["arm"][summary["validation_log_loss"].isna() & summary["brier"].notna()]
+    missed = [f"{site} ({count})" for site, count in record.get("deployment", {}).get("missed", {}).items()]
     lists = [
         ("Not calibrated, for want of validation patients", list(uncalibrated)),
         ("No variant has a validation score, so none is chosen or compared", undecided),
         (f"Too small to train ({limit} training patients)", never),
         (f"Sat out some periods ({limit} training patients; how many periods)", waited),
         (f"{counted(sum(left_out.values()), 'test patient')} left out, at sites with {limit}", [*left_out]),
+        ("A quorum went on without (requests missed; see missed.json)", missed),
         ("Did not answer, so their test patients are missing from the scores", absent),
     ]
     lines = [f"{title}: {some(names)}." for title, names in lists if names]

@@ -52,7 +52,7 @@ class Document:
         self._lines: dict[KeyPath, int] = {}
         self._assigned: dict[KeyPath, str] = {}
         if path.stat().st_size > MAX_BYTES:
-            raise FedsimError(f"{path} is over {MAX_BYTES:,} bytes, so it is not a scenario. Check the path.")
+            raise FedsimError(f"{path} is over {MAX_BYTES:,} bytes. Check the path.")
         text = path.read_bytes()
         try:
             self._note_lines(yaml.compose(text, yaml.SafeLoader))
@@ -68,9 +68,7 @@ class Document:
         except (ValueError, RecursionError) as error:
             raise FedsimError(f"{path}: not valid YAML ({error}). Put text in quotes.") from None
         if not isinstance(content, dict):
-            raise FedsimError(
-                f"{path}, line 1: a scenario is a list of 'key: value' lines, with data and arms."
-            )
+            raise FedsimError(f"{path}, line 1: this file takes 'key: value' lines.")
         self.content: dict[str, Any] = content
 
     def _note_lines(self, root: yaml.Node | None) -> None:

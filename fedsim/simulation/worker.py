@@ -73,7 +73,7 @@ def _write_predictions(job: Job, cohort: Cohort, device: str) -> None:
     stays = cohort.stays[cohort.stays["split"] == "test"].drop(columns="split")
     risks = np.full(len(stays), np.nan)
     with seeded(0):
-        model = job.arm.model.build(job.features).to(device)
+        model = job.arm.model.build(job.features).to(device if job.arm.model.averageable else "cpu")
     for site, covered in stays.groupby("site").indices.items():
         folder = job.folder.model(str(site) if job.arm.scope == "local" else None)
         if folder.is_dir():

@@ -21,7 +21,6 @@ from fedsim.deployment.hosting import hosting
 from fedsim.deployment.kits import SiteKit
 from fedsim.deployment.participation import Participation
 from fedsim.deployment.policy import Policy
-from fedsim.deployment.shards import portable_settings
 from fedsim.errors import FedsimError
 from fedsim.protocol import flower
 from fedsim.protocol.flower import Error, Message, from_content, to_content
@@ -42,7 +41,7 @@ def told():
 def host(shared_consortium, told):
     add_sites(shared_consortium.kits, ["west"])
     kit, scenario = shared_consortium.server_kit(), load_scenario(shared_consortium.scenario)
-    data = portable_settings(scenario.data)
+    data = scenario.data.portable()
     offer = Offer(study="0" * 16, scenario="study", site="", min_cell=5, data=data, files=())
     with hosting(kit, kit.address, offer, kit.roster().sites, scenario.deployment, told.append) as opened:
         yield opened

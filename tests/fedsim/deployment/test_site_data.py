@@ -5,7 +5,6 @@ from fedsim.data.cohort import Provenance, open_cohort
 from fedsim.deployment.agreement import agree, objection
 from fedsim.deployment.participation import Participation
 from fedsim.deployment.policy import Policy
-from fedsim.deployment.shards import portable_settings
 from fedsim.deployment.site_data import cohort_folder
 from fedsim.errors import FedsimError
 from fedsim.models.schema import Feature, Schema
@@ -16,7 +15,7 @@ from fedsim.scenario.load import load_scenario
 
 
 def offer_for(consortium, site="north", files=(), **changes):
-    data = portable_settings(load_scenario(consortium.scenario).data) | changes
+    data = load_scenario(consortium.scenario).data.portable() | changes
     return Offer(study="0" * 16, scenario="study", site=site, min_cell=5, data=data, files=files)
 
 

@@ -1,0 +1,18 @@
+"""Torch's meta device stands in for a GPU: it refuses CPU tensors, and any read of a value by the host."""
+
+import numpy as np
+import pytest
+import torch
+
+from fedsim.models.prism.settings import PrismSettings
+from support import draw_samples, fitted_inputs
+
+
+@pytest.mark.parametrize("preset", ["default", "paper"])
+def test_a_training_step_stays_on_its_device(preset):
+    model, batch = fitted_inputs(PrismSettings(name="prism", preset=preset), draw_samples(8, ragged=True)[0])
+    model.prototypes.place(np.ones((3, model.prototypes.centres.shape[1])))
+    device = torch.device("meta")
+    result = model.to(device).training_pass(batch.to(device))
+    loss = model.loss(result.features, torch.zeros(8, device=device)) + result.penalty
+    assert {gradient.device for gradient in torch.autograd.grad(loss, list(model.parameters()))} == {device}
