@@ -43,5 +43,6 @@ class WithNeighbours(FittedModel):
         distances = cdist(batch.summaries.cpu().numpy(), stored["records"], "sqeuclidean")
         count = min(self.neighbours, distances.shape[1])
         votes = stored["labels"][distances.argpartition(count - 1)[:, :count]].mean(1, dtype=np.float64)
-        partner = self.partner_log_odds(stored, batch, distances).sigmoid()
-        return torch.lerp(partner, torch.from_numpy(votes), self.neighbour_weight).logit(_SMALLEST_RISK)
+        partner = self.partner_log_odds(stored, batch, distances).cpu().sigmoid()
+        risks = torch.lerp(partner, torch.from_numpy(votes), self.neighbour_weight)
+        return risks.logit(_SMALLEST_RISK).to(batch.summaries.device)
