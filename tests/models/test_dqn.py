@@ -136,7 +136,7 @@ def test_the_head_learns_log_odds_when_both_actions_are_tried_alike():
 
 
 def test_samples_that_were_never_drawn_still_count_towards_a_prototype():
-    settings = HrpOgPrismSettings(name="hrp-og-prism", summary_width=0)
+    settings = HrpOgPrismSettings(name="hrp-og-prism", summary_hidden=0)
     with seeded(0):
         model, batch = settings.build(VISITS), visits(*torch.randn(100, 2).tolist())
         model.prototypes.place(model.embed(batch)[:3].detach().numpy())
