@@ -21,6 +21,7 @@ data:
 training:
   first_period_rounds: 15  # one pass over the year's visits each; retraining starts afresh every year
   period_rounds: 6
+  averaging: 0.85
 
 models:
   lstm: {hidden: 100, layers: 2, learning_rate: 0.001}

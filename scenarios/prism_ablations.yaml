@@ -14,6 +14,7 @@ data:
 training:
   rounds: 50
   patience: 5
+  averaging: 0.85
 
 # The paper's architecture, at a smaller size and in 4-hour steps. The default PRISM would not do:
 # its extra inputs could stand in for the part that is removed.

@@ -3,9 +3,9 @@
 #
 #   fedsim run prism_paper --data FOLDER   (holding set-a/ and Outcomes-a.txt)
 #
-# docs/papers.md sets the results beside the paper's. For the paper's grid search, add:
+# docs/papers.md sets the results beside the paper's. For the paper's grid search, add to an arm:
 #   sweep: {model.learning_rate: [0.01, 0.001, 0.0001], model.hidden: [64, 128]}
-# To federate the same comparison over the four ICU types: --set 'sweep.scope=[federated]'
+# To federate an arm over the four ICU types: --arm prism --set 'sweep.scope=[federated]'
 description: PRISM and its baselines, as published
 seeds: [0, 1, 2]
 min_cell: 5
@@ -17,8 +17,9 @@ data:
   split: {validation: 0.1, test: 0.2}
 
 training:
-  rounds: 50    # one pass over the patients each; the best on validation patients is kept
+  rounds: 50  # at most, of one pass each; validation patients decide when to stop
   patience: 5
+  averaging: 0.8
 
 arms:
   prism: {scope: centralized, model: {name: prism, preset: paper}}
