@@ -30,7 +30,7 @@ class Site:
     def __init__(
         self, name: str, cohort: Cohort, state_folder: Path, device: str, deployed: bool = False
     ) -> None:
-        self.name, self._device = name, torch.device(device)
+        self.name, self._device, self._deployed = name, torch.device(device), deployed
         self._shard, self._store = Shard(cohort, name), Store(state_folder)
         self._controls = Controls(state_folder)
         self._bench = Workbench(name, self._shard, self._device)
@@ -118,6 +118,10 @@ class Site:
             return _memory(task).revision(self._lesson(task, earlier_weights), under_prefix("memory", kept))
 
     def _fit(self, task: Task, weights: Arrays) -> Packet:
+        if self._deployed and task.model.holds_records:
+            raise PermissionError(
+                f"asked for a {task.model.name} model, which would hold this site's records"
+            )
         lesson, rows = self._lesson(task, weights), self._shard.split("validation")
         validation = None
         if task.memory is None and self._shard.labels[rows].sum() >= MIN_VALIDATION_EVENTS:

@@ -29,7 +29,7 @@ class Boosting(FittedModel):
             "objective": "binary",
             "learning_rate": settings.learning_rate,
             "num_leaves": settings.leaves,
-            "min_data_in_leaf": min(settings.min_samples_per_leaf, max(1, len(batch) // 10)),
+            "min_data_in_leaf": min(settings.min_samples_per_leaf, max(5, len(batch) // 10)),
             "feature_fraction": settings.feature_share,
             "lambda_l2": 10.0,
             "extra_trees": True,

@@ -176,6 +176,12 @@ def _deployable(scenario: Scenario, skipped: list[str]) -> Scenario:
                 "values into the scenario."
             )
     arms = {name: arm for name, arm in scenario.arms.items() if name not in skipped}
+    for name, arm in arms.items():
+        if arm.model.holds_records:
+            raise FedsimError(
+                f"The model of the arm {name} holds training records, so it runs only in simulation. "
+                "Remove the arm."
+            )
     if not arms:
         raise FedsimError(
             "Centralized arms need every site's data in one place. Add a federated or local arm."

@@ -4,12 +4,13 @@ import numpy as np
 import pytest
 
 from fedsim.clients.clustering import group_sums, member_counts
+from fedsim.clients.site import Site
 from fedsim.models.scaling import moments
 from fedsim.protocol.flower import packed_content
-from fedsim.protocol.messages import Packet
+from fedsim.protocol.messages import Action, Packet
 from fedsim.simulation.grid import LocalGrid
 from fedsim.simulation.worker import simulate
-from support import assignment_for, draw_cohort, final_weights, run_arm
+from support import assignment_for, draw_cohort, final_weights, fitted_inputs, run_arm
 
 
 @pytest.fixture
@@ -73,3 +74,13 @@ def test_groups_cover_each_patient_once_and_none_is_small(seed):
 def test_a_prototypes_small_count_is_withheld():
     nearest, patients = np.array([0] * 5 + [1] * 6), np.array([*range(5), 5, 5, 5, 6, 7, 8])
     assert member_counts(nearest, patients, 3, 5).tolist() == [5, 0, 0]
+
+
+@pytest.mark.parametrize("model", ["knn-svm", "knn-lightgbm"])
+def test_a_deployed_site_refuses_to_fit_a_model_that_holds_records(model, tmp_path):
+    cohort = draw_cohort()
+    task = assignment_for(tmp_path, cohort, {"scope": "local", "model": model}).job.task(0)
+    weights = fitted_inputs(task.model, cohort.samples)[0].weights()
+    assert Site("A", cohort, tmp_path, "cpu").answer(Action.FIT, task, weights).arrays
+    with pytest.raises(PermissionError):
+        Site("A", cohort, tmp_path, "cpu", deployed=True).answer(Action.FIT, task, weights)

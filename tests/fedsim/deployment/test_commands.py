@@ -140,6 +140,7 @@ def test_kills_and_ctrl_c_leave_no_process_and_change_no_bit(consortium, simulat
         (["--arm", "centralized"], "Add a federated or local arm"),
         (["--set", "arms.local.sweep={model.learning_rate: [0.1, 0.2]}"], "has a sweep"),
         (["--set", "arms.local.model=mine:Model"], "runs only in simulation"),
+        (["--arm", "local", "--set", "arms.local={scope: local, model: knn-svm}"], "holds training records"),
         (["--set", "deployment.quorum=3"], "the study has 2 sites"),
         (["--listen", "8443"], "is not HOST:PORT"),
     ],
