@@ -24,7 +24,10 @@ STUDIES = {
             "no-summary-path": {"model": {"summary_hidden": 0}},
             "no-recurrent-path": {"model": {"recurrent_share": 0, "max_steps": 1, "prototypes": 0}},
             "plain-fedavg": {"strategy": "fedavg"},
-            "straight-logistic": {"scope": "centralized", "model": {"name": "logistic", "bends": False}},
+            "straight-logistic": {
+                "scope": "centralized",
+                "model": {"name": "logistic", "bends": False, "penalty": 300, "lasso": 0},
+            },
         },
     ),
     "challenge2012_sequence": (

@@ -7,10 +7,10 @@ TERMS = 3
 _TYPICAL_DISTANCE = 0.7  # of a standardised value from its mean; subtracting it centres that term
 
 
-def with_bends(summaries: Tensor) -> Tensor:
+def with_bends(summaries: Tensor, side_scale: float = 1.0) -> Tensor:
     """Each value, its distance from the mean, and its side of the mean (a steep tanh).
 
     Risk rises on both sides of a normal value, which a straight line cannot follow.
     """
-    side = 2 * (16 * summaries).sigmoid() - 1
+    side = 2 * side_scale * (16 * summaries).sigmoid() - side_scale
     return torch.cat([summaries, summaries.abs() - _TYPICAL_DISTANCE, side], dim=1)

@@ -60,7 +60,8 @@ class _Recurrence(torch.autograd.Function):
             joined[:, :, :size],
             *gates.split(size, 2),
         )
-        for direct, to_source, to_state, source, state, reset, update, new, recalled in reversed(_by_step(*views)):
+        backwards = reversed(_by_step(*views))
+        for direct, to_source, to_state, source, state, reset, update, new, recalled in backwards:
             torch.mul(total.add_(direct), update, out=kept)
             _aten.tanh_backward.grad_input(total - kept, new, grad_input=by_new)
             torch.mul(by_new, reset, out=by_recalled)

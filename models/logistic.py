@@ -13,6 +13,8 @@ from fedsim.models.inputs import Inputs
 from fedsim.models.schema import Schema
 from fedsim.models.summary_settings import LogisticSettings
 
+_SIDE_SCALE = 0.5  # under a ridge penalty, this shrinks the third term harder than the other two
+
 
 class Logistic(NeuralModel):
     def __init__(self, settings: LogisticSettings, schema: Schema) -> None:
@@ -25,11 +27,15 @@ class Logistic(NeuralModel):
         return batch.summaries
 
     def head(self, features: Tensor) -> Tensor:
-        log_odds: Tensor = self.output(bends.with_bends(features) if self.settings.bends else features)
+        log_odds: Tensor = self.output(
+            bends.with_bends(features, _SIDE_SCALE) if self.settings.bends else features
+        )
         return log_odds.squeeze(1)
 
     def prior(self) -> Tensor:
-        return self.settings.penalty / 2 * self.output.weight.square().sum()
+        squares = self.output.weight.square()
+        lasso = self.settings.lasso * self.inputs.samples_seen.sqrt() * (squares + 1e-6).sqrt().sum()
+        return self.settings.penalty / 2 * squares.sum() + lasso
 
     def start_from(self, prevalence: float) -> None:
         nn.init.constant_(self.output.bias, math.log(prevalence / (1 - prevalence)))

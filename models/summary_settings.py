@@ -14,7 +14,8 @@ if TYPE_CHECKING:
 
 class LogisticSettings(NeuralSettings):
     # The L2 penalty is this times half the squared weights, against the summed loss: scikit-learn's 1 / C.
-    penalty: float = Field(default=300.0, ge=0)
+    penalty: float = Field(default=150.0, ge=0)
+    lasso: float = Field(default=0.08, ge=0)  # the L1 penalty, per root of the number of samples
     bends: bool = True  # off, each summary enters as a straight line
     learning_rate: float = Field(default=1e-3, gt=0)
     steps_per_pass: int | None = Field(default=32, ge=1)

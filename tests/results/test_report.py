@@ -77,7 +77,7 @@ def test_figures_and_tables_can_be_saved(study, visit):
     drawing = ElementTree.fromstring(saved(page, "gain-federated.svg"))
     texts = [text.text for text in drawing.iterfind(".//{http://www.w3.org/2000/svg}text")]
     assert "=1+1" in texts
-    assert texts[-1].startswith("Synthetic data")
+    assert texts[-1].startswith("Simulated data")
     picture = saved(page, "curves.png")
     assert (picture[1:4], int.from_bytes(picture[16:20])) == (b"PNG", 3 * 960)
     row = study.summary.iloc[0]

@@ -128,7 +128,7 @@ def test_names_stay_text_in_a_spreadsheet_and_come_back_unchanged(study, tmp_pat
 def test_a_narrow_terminal_shows_whole_names_scores_verdicts_and_sweeps(study):
     text, row = printed(study), study.summary.iloc[-1]
     assert f"{row['auroc']:.3f} ± {row['auroc_sd']:.3f}  {row['auroc_low']:.3f} to " in text
-    for words in (row["arm"], r"\bf [x](y)", "Which hospitals gain by joining?", "chosen", "Synthetic data"):
+    for words in (row["arm"], r"\bf [x](y)", "Which hospitals gain by joining?", "chosen", "Simulated data"):
         assert words in text
 
 

@@ -106,7 +106,7 @@ def test_a_local_model_knows_nothing_of_other_sites(tmp_path):
 def test_logistic_regression_reaches_scikit_learns_solution(scope, tmp_path):
     cohort = draw_cohort(1200)
     cohort.stays.loc[cohort.stays["split"] == "validation", "split"] = "test"
-    model = {"name": "logistic", "bends": False, "penalty": 100, "learning_rate": 0.01}
+    model = {"name": "logistic", "bends": False, "lasso": 0, "penalty": 100, "learning_rate": 0.01}
     arm = {"scope": scope, "model": model, "training": {"rounds": 40, "fixed_rounds": 40}}
     _, trained = open_model(run_arm(tmp_path, cohort, arm).model())
     summaries = trained.inputs.encode(trained.inputs.measure(cohort.samples)).summaries.numpy()
