@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -47,7 +48,18 @@ class Model(nn.Module, ABC):
 
     def weights(self) -> Arrays:
         """A copy of the whole state, preprocessing included."""
-        return {name: tensor.cpu().numpy().copy() for name, tensor in self.state_dict().items()}
+        return {name: tensor.cpu().numpy().copy() for name, tensor in self._state().items()}
+
+    @cached_property
+    def _state_places(self) -> dict[str, tuple[nn.Module, str]]:
+        places = {name: name.rpartition(".") for name in self.state_dict()}
+        return {
+            name: (self.get_submodule(owner), attribute) for name, (owner, _, attribute) in places.items()
+        }
+
+    def _state(self) -> dict[str, Tensor]:
+        """`state_dict` without its walk over the modules, which costs a small site a tenth of its round."""
+        return {name: getattr(*place).detach() for name, place in self._state_places.items()}
 
     def learned_weights(self) -> Arrays:
         """The part of the state that local training changes."""
@@ -59,7 +71,14 @@ class Model(nn.Module, ABC):
 
     def load_weights(self, weights: Arrays, site: str | None = None) -> None:
         """With a site's own head, if the weights have one for it."""
-        self.load_state_dict({name: torch.tensor(array) for name, array in for_site(weights, site).items()})
+        state, weights = self._state(), for_site(weights, site)
+        if weights.keys() != state.keys() or any(weights[name].shape != state[name].shape for name in state):
+            raise RuntimeError("these weights belong to another model")
+        for name, tensor in state.items():
+            if tensor.is_cpu:
+                tensor.numpy()[...] = weights[name]
+            else:
+                tensor.copy_(torch.tensor(weights[name]))
 
 
 @dataclass(frozen=True)
@@ -111,6 +130,10 @@ class PrototypeModel(NeuralModel):
     @abstractmethod
     def embed(self, batch: Batch) -> Tensor:
         """[sample, width]: the samples in the prototypes' space."""
+
+    def load_weights(self, weights: Arrays, site: str | None = None) -> None:
+        super().load_weights(weights, site)
+        self.prototypes.count = int(weights["prototypes.active"])
 
 
 class FittedModel(Model):

@@ -49,7 +49,6 @@ class Prototypes(nn.Module):
         nn.init.zeros_(self.update.bias)
         self.register_buffer("active", torch.tensor(0))
         self.count = 0  # `active` as a Python number, which a GPU need not be asked for
-        self.register_load_state_dict_post_hook(_note_count)  # type: ignore[no-untyped-call]
 
     def place(self, centres: Array) -> None:
         self.count = len(centres)
@@ -97,7 +96,3 @@ class Prototypes(nn.Module):
             confidences - confidence.mean(0)
         ).square().mean()
         return to_members + 0.3 * to_closest + doubt
-
-
-def _note_count(prototypes: Prototypes, _incompatible: object) -> None:
-    prototypes.count = int(prototypes.active)
