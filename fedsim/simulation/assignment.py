@@ -21,6 +21,12 @@ class Assignment(Settings):
         return len(self.job.federations[0])
 
     @property
+    def steps_per_stay(self) -> int:
+        """1 for a model that reads no sequence."""
+        longest = self.job.features.max_length
+        return min(longest, getattr(self.job.arm.model, "max_steps", 1) or longest)
+
+    @property
     def effort(self) -> tuple[bool, ...]:
         """A rough order, so that long jobs start first and no core waits for one at the end."""
         memory, model = self.job.arm.memory, self.job.arm.model

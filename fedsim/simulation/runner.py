@@ -24,7 +24,8 @@ from fedsim.simulation.assignment import Assignment, assign, prepare_cohorts
 from fedsim.simulation.ray_runtime import ray_runtime
 
 _MOST_DEFAULT_JOBS_PER_GPU = 4
-_STAYS_WORTH_STARTING_RAY = 20_000  # for a single job, whose sites it would train side by side
+# Sequence steps over all stays, from which a single job gains more by a second core than starting Ray costs.
+_STEPS_WORTH_STARTING_RAY = 80_000
 
 
 @dataclass(frozen=True)
@@ -88,8 +89,8 @@ def _execute(
     processes, embedded = machines.jobs, machines.ray_address is None
     if embedded:
         useful = sum(each.parallel_sites for each in assignments)
-        if processes is None and len(assignments) == 1 and stays < _STAYS_WORTH_STARTING_RAY:
-            useful = 1
+        if processes is None and len(assignments) == 1:
+            useful = useful if stays * assignments[0].steps_per_stay >= _STEPS_WORTH_STARTING_RAY else 1
         processes = min(useful, processes or _default_jobs(assignments[0].device))
         if processes == 1:
             from fedsim.simulation.worker import simulate
