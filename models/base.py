@@ -100,6 +100,7 @@ class NeuralModel(Model):
         """[sample]: log odds."""
 
     def loss(self, features: Tensor, labels: Tensor) -> Tensor:
+        """A label is 0 or 1, or for a generated feature the outcome's chance."""
         return functional.binary_cross_entropy_with_logits(self.head(features), labels)
 
     def forward(self, batch: Batch) -> Tensor:

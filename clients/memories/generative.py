@@ -8,7 +8,6 @@ from torch import Tensor
 
 from fedsim.clients.memories.base import Lesson, Revision
 from fedsim.clients.memories.replay import Replay
-from fedsim.clients.training import DrawsSteps
 from fedsim.models.base import NeuralModel, in_batches
 from fedsim.models.hrpog import gate
 from fedsim.models.hrpog.adversarial import trained_generator
@@ -37,8 +36,7 @@ def revision(settings: Replay, lesson: Lesson, kept: Arrays) -> Revision:
 
     def rehearse(features: Tensor, rows: Tensor) -> Tensor:
         drawn = torch.randint(len(generated), (_GENERATED_PER_STEP,), device=features.device)
-        labels = torch.bernoulli(risks[drawn]) if isinstance(model, DrawsSteps) else risks[drawn]
-        replayed = model.loss(generated[drawn], labels) + model.weight_penalty()
+        replayed = model.loss(generated[drawn], risks[drawn]) + model.weight_penalty()
         return weight * replayed + (1 + weight) * distil(features, rows)
 
     return Revision(rehearse, 1 / (1 + weight))

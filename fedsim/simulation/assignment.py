@@ -27,11 +27,11 @@ class Assignment(Settings):
         return min(longest, getattr(self.job.arm.model, "max_steps", 1) or longest)
 
     @property
-    def effort(self) -> tuple[bool, ...]:
+    def effort(self) -> tuple[int, ...]:
         """A rough order, so that long jobs start first and no core waits for one at the end."""
         memory, model = self.job.arm.memory, self.job.arm.model
         replays = memory is not None and memory.keeps_state
-        return model.averageable and model.name != "logistic", replays, len(self.job.nodes) > 1
+        return model.averageable, self.steps_per_stay, replays, len(self.job.nodes) > 1
 
 
 def prepare_cohorts(scenario: Scenario) -> tuple[Path, dict[str, Path]]:

@@ -31,6 +31,7 @@ class Dqn(NeuralModel):
 
     def loss(self, features: Tensor, labels: Tensor) -> Tensor:
         """For features without a next visit, as generated ones are: eq. 9, averaged over eq. 8's draws."""
+        labels = torch.bernoulli(labels)  # a reward needs an outcome, not its chance
         q_values = self.q_values(features)
         experience = Experience.gather(q_values.detach(), labels, 0.0, self.exploration)
         gaps = experience.gaps(q_values)
