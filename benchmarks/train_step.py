@@ -15,10 +15,13 @@ import statistics
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
 import torch
+
+from fedsim.compute import repeatable
 
 STEPS, HIDDEN, PROTOTYPES = 48, 128, 256
 CATEGORIES = (2, 8, 12, 13, 12)  # the authors' five one-hot features, beside 12 numbers
@@ -28,12 +31,10 @@ MISSING = 0.7
 
 def fedsim_step(size: int, device: torch.device) -> Callable[[], object]:
     from fedsim.clients.training import Trainer
-    from fedsim.compute import reuse_freed_memory
     from fedsim.models.prism.settings import PrismSettings
     from fedsim.models.samples import Samples
     from fedsim.models.schema import Feature, Schema
 
-    reuse_freed_memory()  # as every fedsim job does
     random = np.random.default_rng(0)
     features = [Feature(name="category", categories=tuple(map(str, range(count)))) for count in CATEGORIES]
     number = Feature(name="number")
@@ -79,12 +80,13 @@ def measure(options: argparse.Namespace, authors: Path | None) -> dict[str, floa
     device = torch.device(options.device)
     step = authors_step(options.batch, device, authors) if authors else fedsim_step(options.batch, device)
     seconds: list[float] = []
-    while len(seconds) < 6 or sum(seconds[2:]) < options.seconds:
-        started = time.perf_counter()
-        step()
-        if device.type == "cuda":
-            torch.cuda.synchronize()
-        seconds.append(time.perf_counter() - started)
+    with nullcontext() if authors else repeatable(device.type, options.threads):  # as in a fedsim job
+        while len(seconds) < 6 or sum(seconds[2:]) < options.seconds:
+            started = time.perf_counter()
+            step()
+            if device.type == "cuda":
+                torch.cuda.synchronize()
+            seconds.append(time.perf_counter() - started)
     return {
         "patients_per_s": options.batch / statistics.median(seconds[2:]),
         "first_step_s": seconds[0],

@@ -10,6 +10,7 @@ import torch
 from threadpoolctl import threadpool_limits
 
 from fedsim.errors import FedsimError
+from fedsim.models import kernels
 
 
 def choose_device(wanted: str, gpus: float | None = None) -> str:
@@ -29,7 +30,7 @@ def choose_device(wanted: str, gpus: float | None = None) -> str:
     return "cuda" if available else "cpu"
 
 
-def reuse_freed_memory() -> None:
+def _reuse_freed_memory() -> None:
     """By default glibc returns a step's tensors to the system, and the next step faults them in again."""
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_threshold = -1, -3  # from malloc.h
@@ -39,11 +40,12 @@ def reuse_freed_memory() -> None:
 
 
 @contextmanager
-def repeatable(device: str) -> Iterator[None]:
-    """One thread, since sums depend on how they are divided; jobs side by side use the other cores."""
+def repeatable(device: str, cores: int = 1) -> Iterator[None]:
+    """One thread for the libraries, whose sums depend on how they are divided. The kernels' sums do not."""
     threads, deterministic = torch.get_num_threads(), torch.are_deterministic_algorithms_enabled()
     torch.set_num_threads(1)
-    reuse_freed_memory()
+    kernel_threads = kernels.threads.set(cores)
+    _reuse_freed_memory()
     if device == "cuda":
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
         torch.use_deterministic_algorithms(True, warn_only=True)
@@ -52,6 +54,7 @@ def repeatable(device: str) -> Iterator[None]:
             yield
     finally:
         torch.set_num_threads(threads)
+        kernels.threads.reset(kernel_threads)
         if device == "cuda":
             torch.use_deterministic_algorithms(deterministic)
             torch.cuda.empty_cache()

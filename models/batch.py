@@ -36,5 +36,9 @@ class Batch:
         """Picks [sample, ...] from [sample, step, ...]."""
         return steps[torch.arange(len(self), device=steps.device), self.lengths - 1]
 
+    def at_last_step_by_column(self, steps: Tensor) -> Tensor:
+        """Picks [sample, ...] from [step, ..., sample], so that the gradient keeps that layout too."""
+        return steps[self.lengths - 1, ..., torch.arange(len(self), device=steps.device)]
+
     def _map(self, change: Callable[[Tensor], Tensor]) -> Self:
         return type(self)(**{field.name: change(getattr(self, field.name)) for field in fields(self)})

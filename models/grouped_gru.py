@@ -1,83 +1,48 @@
-"""Many independent GRUs as one operation, with the gradient written out."""
+"""Many independent GRUs as one operation."""
 
 import math
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-_aten = torch.ops.aten
+from fedsim.models import kernels
+
+_LARGEST_JOINED_SIZE = 1_024  # the joined weights are mostly zeros, and grow with its square
 
 
-def _tanh_(values: Tensor, minus_one: Tensor) -> None:
-    """In place. In float32, torch's tanh is five times slower than this on AMD processors."""
-    if values.dtype == torch.float32 and values.is_cpu:
-        torch.add(minus_one, values.add_(values).sigmoid_(), alpha=2, out=values)
-    else:
-        values.tanh_()
-
-
-def _by_step(*tensors: Tensor) -> list[tuple[Tensor, ...]]:
-    return list(zip(*(tensor.unbind() for tensor in tensors), strict=False))
-
-
-class _Recurrence(torch.autograd.Function):
-    """A step is one product of `weight` with (state, input, 1), and a few passes within the cache."""
-
-    @staticmethod
-    def forward(ctx: Any, inputs: Tensor, weight: Tensor) -> Tensor:
-        """`weight` has four blocks: reset, update, and the input's and state's shares of the new value."""
-        steps, groups, _, samples = inputs.shape
-        size = weight.shape[1] // 4
-        joined = weight.new_empty(steps + 1, groups, weight.shape[2], samples)
-        joined[0, :, :size], joined[:-1, :, size:-1], joined[:, :, -1] = 0, inputs, 1
-        gates = weight.new_empty(steps, groups, 4 * size, samples)
-        states, minus_one = joined[:, :, :size].unbind(), weight.new_full((), -1)
-        views = joined, gates, gates[:, :, : 2 * size], *gates.split(size, dim=2)
-        for step, (source, gate, both, reset, update, new, recalled) in enumerate(_by_step(*views)):
-            torch.bmm(weight, source, out=gate)
-            both.sigmoid_()
-            _tanh_(new.addcmul_(reset, recalled), minus_one)
-            torch.lerp(new, states[step], update, out=states[step + 1])
-        ctx.save_for_backward(weight, joined, gates)
-        return joined[1:, :, :size]
-
-    @staticmethod
-    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, Tensor]:
-        weight, joined, gates = ctx.saved_tensors
-        steps, groups, size, samples = upstream.shape
-        transposed = weight[:, :, : -1 if ctx.needs_input_grad[0] else size].mT.contiguous()
-        by_source = weight.new_empty(steps, groups, transposed.shape[1], samples)
-        by_weight = torch.zeros_like(weight, dtype=torch.promote_types(weight.dtype, torch.float32))
-        by_gate = torch.empty_like(gates[0])
-        total, kept = weight.new_zeros(2, groups, size, samples).unbind()
-        by_reset, by_update, by_new, by_recalled = by_gate.split(size, dim=1)
-        views = (
-            upstream,
-            by_source,
-            by_source[:, :, :size],
-            joined.mT,
-            joined[:, :, :size],
-            *gates.split(size, 2),
-        )
-        backwards = reversed(_by_step(*views))
-        for direct, to_source, to_state, source, state, reset, update, new, recalled in backwards:
-            torch.mul(total.add_(direct), update, out=kept)
-            _aten.tanh_backward.grad_input(total - kept, new, grad_input=by_new)
-            torch.mul(by_new, reset, out=by_recalled)
-            _aten.sigmoid_backward.grad_input(by_new * recalled, reset, grad_input=by_reset)
-            _aten.sigmoid_backward.grad_input((state - new).mul_(total), update, grad_input=by_update)
-            by_weight.add_(torch.bmm(by_gate, source))
-            torch.bmm(transposed, by_gate, out=to_source)
-            torch.add(kept, to_state, out=total)
-        return by_source[:, :, size:] if ctx.needs_input_grad[0] else None, by_weight
+def _as_one_gru(inputs: Tensor, *weights: Tensor) -> Tensor:
+    """With block-diagonal weights, the groups are one call to torch's GRU, which a GPU hands to cuDNN."""
+    steps, groups, _, samples = inputs.shape
+    size, diagonal = weights[1].shape[2], torch.eye(groups, dtype=inputs.dtype, device=inputs.device)
+    by_gate = [weight.unflatten(1, (3, size)).transpose(0, 1) for weight in weights]
+    matrices = [
+        (weight[:, :, :, None] * diagonal[:, None, :, None]).flatten(3).flatten(0, 2)
+        for weight in by_gate[:2]
+    ]
+    parts = [*matrices, *(bias.flatten() for bias in by_gate[2:])]
+    # cuDNN wants them side by side in one buffer.
+    joined = torch.cat([part.flatten() for part in parts]).split([part.numel() for part in parts])
+    states, _ = torch.gru(
+        inputs.flatten(1, 2).mT,
+        inputs.new_zeros(1, samples, groups * size),
+        [flat.view_as(part) for flat, part in zip(joined, parts, strict=True)],
+        has_biases=True,
+        num_layers=1,
+        dropout=0.0,
+        train=torch.is_grad_enabled(),
+        bidirectional=False,
+        batch_first=False,
+    )
+    return states.mT.reshape(steps, groups, size, samples)
 
 
 class GroupedGRU(nn.Module):
     """`groups` GRUs with torch's equations. Samples lie last in memory, which suits small hidden sizes."""
 
-    def __init__(self, groups: int, input_size: int, size: int) -> None:
+    def __init__(self, groups: int, input_size: int, size: int, may_halve: bool = False) -> None:
+        """`may_halve` lets a large GRU train with bfloat16 products, on a processor that has them."""
         super().__init__()
+        self.may_halve = may_halve
 
         def uniform(*shape: int) -> nn.Parameter:
             return nn.Parameter(torch.empty(groups, 3 * size, *shape).uniform_(-1, 1) / math.sqrt(size))
@@ -86,14 +51,16 @@ class GroupedGRU(nn.Module):
         self.state_weight, self.state_bias = uniform(size), uniform(1)
 
     def forward(self, inputs: Tensor) -> Tensor:
-        """From [step, group, input, sample] to [step, group, size, sample], in the inputs' precision."""
-        size, input_size = self.state_weight.shape[2], self.input_weight.shape[2]
-        of_input = nn.functional.pad(torch.cat([self.input_weight, self.input_bias], 2), (size, 0))
-        no_input = self.state_bias.new_zeros(()).expand(*self.state_bias.shape[:2], input_size)
-        of_state = torch.cat([self.state_weight, no_input, self.state_bias], 2)
-        (input_gates, input_new), (state_gates, state_new) = (
-            part.split(2 * size, 1) for part in (of_input, of_state)
-        )
-        weight = torch.cat([input_gates + state_gates, input_new, state_new], 1).to(inputs.dtype)
-        states: Tensor = _Recurrence.apply(inputs, weight)  # type: ignore[no-untyped-call]
-        return states
+        """From [step, group, input, sample] to [step, group, size, sample]."""
+        if kernels.can_take(inputs):
+            from fedsim.models.kernels.gru import Recurrence
+
+            of_input = torch.cat([self.input_weight, self.input_bias], 2)
+            of_state = torch.cat([self.state_weight, self.state_bias], 2)
+            may_halve = self.may_halve and self.training
+            states: Tensor = Recurrence.apply(inputs, of_input, of_state, may_halve)  # type: ignore[no-untyped-call]
+            return states
+        together = max(1, _LARGEST_JOINED_SIZE // self.state_weight.shape[2])
+        weights = self.input_weight, self.state_weight, self.input_bias, self.state_bias
+        parts = zip(inputs.split(together, 1), *(weight.split(together) for weight in weights), strict=True)
+        return torch.cat([_as_one_gru(*part) for part in parts], 1)

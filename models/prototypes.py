@@ -22,6 +22,11 @@ def mean_squared_distances(left: Tensor, right: Tensor) -> Tensor:
     return (torch.addmm(squares, left, right.T, alpha=-2) / left.shape[1]).clamp(min=0)
 
 
+def _terms(position: Tensor, confidence: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    square = (position * position).sum(1, keepdim=True)
+    return position, square, torch.ones_like(square), (1 - confidence).exp()
+
+
 _PLAIN_DISTANCES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "cosine": lambda left, right: 1 - functional.normalize(left) @ functional.normalize(right).T,
     "l1": lambda left, right: torch.cdist(left, right, p=1) / left.shape[1],
@@ -60,9 +65,13 @@ class Prototypes(nn.Module):
         """The denominator of eq. 15, between two sets of (position, confidence)."""
         if self.similarity != "confidence":
             return _PLAIN_DISTANCES[self.similarity](left[0], right[0])
+        # One product gives both terms, with no further pass over all pairs.
         zeta = self.zeta.sigmoid()
-        doubt = (1 - left[1]).exp() @ (1 - right[1]).exp().T / left[1].shape[1]
-        return (1 - zeta) * mean_squared_distances(left[0], right[0]) + zeta * doubt
+        near, doubt = (1 - zeta) / left[0].shape[1], zeta / left[1].shape[1]
+        position, square, one, unsure = terms = _terms(*left)
+        others = terms if right is left else _terms(*right)
+        scaled = torch.cat([near * torch.cat([-2 * position, one, square], 1), doubt * unsure], 1)
+        return scaled @ torch.cat(others, 1).T
 
     def forward(self, position: Tensor, confidence: Tensor) -> tuple[Tensor, Tensor]:
         """Each patient's updated prototype, and its index."""
@@ -72,16 +81,14 @@ class Prototypes(nn.Module):
             patients = position.double(), confidence.double()
             nearest = self.distances(patients, (stored[0].double(), stored[1].double())).argmin(1)
         nodes = stored
-        if (
-            self.training
-        ):  # when scoring, the batch stays out of the graph: risks must not depend on batch-mates
+        # When scoring, the batch stays out of the graph: risks must not depend on batch-mates.
+        if self.training:
             nodes = torch.cat([stored[0], position]), torch.cat([stored[1], confidence])
-        adjacency = 1 / self.distances(nodes, nodes).clamp(min=_SMALLEST_DISTANCE)
-        adjacency = adjacency.diagonal_scatter(adjacency.new_ones(len(adjacency)))
+        adjacency = functional.threshold(self.distances(nodes, nodes), _SMALLEST_DISTANCE, _SMALLEST_DISTANCE)
+        adjacency = adjacency.fill_diagonal_(1).reciprocal()
         scale = adjacency.sum(1, keepdim=True).rsqrt()
-        mixed = scale[: self.count] * (adjacency[: self.count] @ (scale * nodes[0]))
-        updated = stored[0] + self.update(self.convolution(mixed).relu())
-        return updated[nearest], nearest
+        mixed = scale[nearest] * (adjacency[nearest] @ (scale * nodes[0]))
+        return stored[0][nearest] + self.update(self.convolution(mixed).relu()), nearest
 
     def clustering_loss(self, position: Tensor, confidence: Tensor, nearest: Tensor) -> Tensor:
         """Keeps the prototypes among the patients while the encoder moves. It trains the prototypes alone."""

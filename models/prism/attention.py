@@ -6,9 +6,32 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from fedsim.models.prism.feature_softmax import attend, attention_weights
+from fedsim.models import kernels
 from fedsim.models.prism.settings import PrismSettings
 from fedsim.models.prototypes import logit_parameter
+
+
+def _alpha(query: Tensor, h: Tensor, key: Tensor) -> Tensor:
+    keys = torch.einsum("jde,tjeb->btjd", key, h)
+    return torch.einsum("btjd,idb->btji", keys, query).softmax(2)
+
+
+def attend(
+    query: Tensor, h: Tensor, key: Tensor, value: Tensor, projection: Tensor, gain: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Plain attention between features. Samples lie last in every tensor.
+
+    Returns `projection @ (h + gain * attended)`, the values, and the attention that each feature receives,
+    averaged over the queries (eq. 12).
+    """
+    if kernels.can_take(h):
+        from fedsim.models.kernels.attention import Attention
+
+        results: tuple[Tensor, Tensor, Tensor] = Attention.apply(query, h, key, value, projection, gain)  # type: ignore[no-untyped-call]
+        return results
+    alpha, values = _alpha(query, h, key), torch.einsum("jde,tjeb->tjdb", value, h)
+    mixed = h + gain * torch.einsum("btji,tjdb->tidb", alpha, values)
+    return projection @ mixed.flatten(1, 2), values, alpha.mean(3).permute(1, 2, 0)
 
 
 class CalibratedAttention(nn.Module):
@@ -26,38 +49,34 @@ class CalibratedAttention(nn.Module):
         self.epsilon = logit_parameter(0.9)
 
     def _query(self, last_h: Tensor) -> Tensor:
-        return (
-            (self.query @ last_h.permute(1, 2, 0) / math.sqrt(last_h.shape[2])).permute(2, 1, 0).contiguous()
-        )
+        return self.query @ last_h.permute(1, 2, 0) / math.sqrt(last_h.shape[2])
 
     def weights(self, h: Tensor, last_h: Tensor) -> Tensor:
         """Eq. 9: alpha as [sample, step, key feature, query feature]."""
-        return attention_weights(self._query(last_h), self.key @ h)
+        return _alpha(self._query(last_h), h, self.key)
 
     def confidence(self, attention: Tensor, gaps: Tensor, presence: Tensor) -> Tensor:
-        """Eq. 10-11: C as [sample, step, feature], from the attention that each feature gets (eq. 12)."""
-        if not self.settings.calibration:
-            return torch.ones_like(attention)
-        unseen = self.beta.sigmoid() * (presence if self.settings.presence_rates else 1)
+        """Eq. 10-11: C as [step, feature, sample], from the attention that each feature gets (eq. 12)."""
+        unseen = self.beta.sigmoid() * (presence[:, None] if self.settings.presence_rates else 1)
         if not self.settings.gaps:
             return unseen.expand_as(attention)
         never = gaps.isinf()
         # An infinite gap would put NaN into the gradient even where its branch is not taken.
-        decay = (
-            functional.softplus(self.gamma) * (math.e + (1 - attention) * gaps.masked_fill(never, 0)).log()
+        waited = (math.e + (1 - attention) * gaps.masked_fill(never, 0)).log()
+        return torch.where(
+            never, unseen, (attention / (functional.softplus(self.gamma)[:, None] * waited)).tanh()
         )
-        return torch.where(never, unseen, (attention / decay).tanh())
 
-    def forward(self, h: Tensor, last_h: Tensor, gaps: Tensor, presence: Tensor) -> tuple[Tensor, Tensor]:
-        """The attended values plus h, as [step, feature, size, sample] like h, and C."""
-        values = self.value @ h
-        attended, received = attend(self._query(last_h), self.key @ h, values)
-        confidence = self.confidence(received.permute(2, 0, 1), gaps, presence)
+    def forward(
+        self, h: Tensor, last_h: Tensor, gaps: Tensor, presence: Tensor, projection: nn.Linear
+    ) -> tuple[Tensor, Tensor]:
+        """z as [step, width, sample], and C. `h` is [step, feature, size, sample]."""
+        epsilon = self.epsilon.sigmoid() if self.settings.calibration else h.new_ones(())
+        z, values, received = attend(self._query(last_h), h, self.key, self.value, projection.weight, epsilon)
+        z = z + projection.bias[:, None]
         if not self.settings.calibration:
-            return h + attended, confidence
-        epsilon = self.epsilon.sigmoid()
+            return z, torch.ones_like(received)
+        confidence = self.confidence(received, gaps, presence)
         # C is the same for every query, so its share of eq. 14 is one vector per step.
-        weights = ((1 - epsilon) * confidence).permute(1, 2, 0).contiguous()
-        return torch.addcmul(
-            h + (values * weights[:, :, None]).sum(1, keepdim=True), epsilon, attended
-        ), confidence
+        common = (1 - epsilon) * projection.weight.unflatten(1, h.shape[1:3]).sum(1)
+        return z.baddbmm(common.expand(len(h), -1, -1), (values * confidence[:, :, None]).sum(1)), confidence

@@ -11,20 +11,25 @@ from fedsim.models.schema import Feature, Schema
 class Channels(nn.Module):
     """Spreads each feature over the same number of channels: a number in the first, a category one-hot."""
 
-    categorical: Tensor
-    index: Tensor
+    numeric: Tensor
+    codes: Tensor
 
     def __init__(self, features: tuple[Feature, ...]) -> None:
         super().__init__()
         self.count = max([1, *(len(feature.categories) for feature in features)])
-        categorical = torch.tensor([bool(feature.categories) for feature in features], dtype=torch.bool)
-        self.register_buffer("categorical", categorical[:, None, None], persistent=False)
-        self.register_buffer("index", torch.arange(self.count)[:, None], persistent=False)
+        numeric = torch.tensor([not feature.categories for feature in features], dtype=torch.bool)[:, None]
+        codes = torch.where(numeric, torch.nan, torch.arange(self.count))
+        self.register_buffer("numeric", numeric.float(), persistent=False)
+        self.register_buffer("codes", codes[:, :, None], persistent=False)
 
-    def forward(self, values: Tensor) -> Tensor:
-        """From [..., feature, sample] to [..., feature, channel, sample]."""
-        values = values.unsqueeze(-2)
-        return torch.where(self.categorical, values == self.index, values * (self.index == 0))
+    def forward(self, values: Tensor, extra: Tensor | None = None) -> Tensor:
+        """From [..., feature, sample] to [..., feature, channel, sample], and `extra` as a last channel."""
+        spread = values.new_empty(*values.shape[:-1], self.count + (extra is not None), values.shape[-1])
+        torch.eq(values.unsqueeze(-2), self.codes, out=spread[..., : self.count, :])
+        spread[..., 0, :].addcmul_(values, self.numeric)
+        if extra is not None:
+            spread[..., -1, :] = extra
+        return spread
 
 
 class FeatureEmbedding(nn.Module):
@@ -40,9 +45,7 @@ class FeatureEmbedding(nn.Module):
 
     def forward(self, batch: Batch) -> Tensor:
         """h, as [step, feature, size, sample], with the series before the static features."""
-        inputs = self.series_channels(batch.series.permute(1, 2, 0).contiguous())
-        if self.mask_input:
-            inputs = torch.cat([inputs, (batch.gaps == 0).permute(1, 2, 0)[:, :, None]], dim=2)
-        series = self.recurrent(inputs)
+        observed = (batch.gaps == 0).permute(1, 2, 0) if self.mask_input else None
+        series = self.recurrent(self.series_channels(batch.series.permute(1, 2, 0).contiguous(), observed))
         static = self.static_weight @ self.static_channels(batch.static.T) + self.static_bias
         return torch.cat([series, static.expand(len(series), -1, -1, -1)], dim=1)

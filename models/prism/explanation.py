@@ -38,7 +38,7 @@ def explain(model: Model, batch: Batch) -> Explanation:
         last_h = part.at_last_step(prism.embedding(part).permute(3, 0, 1, 2))
         alpha = prism.attention.weights(last_h.permute(1, 2, 0)[None], last_h)
         attention.add_(alpha[:, 0].double().sum(0))
-        position, confidence = map(part.at_last_step, prism.represent(part))
+        position, confidence = map(part.at_last_step_by_column, prism.represent(part))
         nearest = prism.prototypes(position, confidence)[1] if prism.prototypes.count else part.lengths
         return torch.column_stack([confidence, nearest])
 

@@ -21,12 +21,6 @@ from fedsim.models.schema import Schema
 
 # z moves with every weight before it, so prototypes that learned at the same rate would be left behind.
 _PROTOTYPE_RATE = 10
-_BFLOAT16_FROM = 96  # the hidden size from which matrix products outweigh the conversions
-
-
-def _has_bfloat16() -> bool:
-    """Without these instructions torch emulates bfloat16, which is slower than float32."""
-    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
 class Prism(PrototypeModel):
@@ -44,39 +38,33 @@ class Prism(PrototypeModel):
         )
         self.eta = logit_parameter(0.1)
         sizes = [width] + [settings.hidden] * (settings.layers - 1)
-        self.recurrent = nn.Sequential(*(GroupedGRU(1, size, settings.hidden) for size in sizes))
-        self.halved = settings.precision == "auto" and settings.hidden >= _BFLOAT16_FROM and _has_bfloat16()
+        self.recurrent = nn.Sequential(
+            *(GroupedGRU(1, size, settings.hidden, settings.precision == "auto") for size in sizes)
+        )
         self.output = Head(settings, self.inputs.summary_count)
 
     def represent(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """z as [sample, step, width], and C as [sample, step, feature]."""
+        """z as [step, width, sample], and C as [step, feature, sample]."""
         h = self.embedding(batch)
         static_gaps = torch.zeros_like(batch.static).masked_fill(~batch.static_observed, torch.inf)
-        gaps = torch.cat([batch.gaps, static_gaps[:, None].expand(-1, len(h), -1)], dim=2)
+        gaps = torch.cat([batch.gaps.permute(1, 2, 0), static_gaps.T.expand(len(h), -1, -1)], dim=1)
         presence = torch.cat([self.inputs.series.presence, self.inputs.static.presence])
-        attended, confidence = self.attention(h, batch.at_last_step(h.permute(3, 0, 1, 2)), gaps, presence)
-        z = (
-            self.projection.weight.expand(len(h), -1, -1) @ attended.flatten(1, 2)
-            + self.projection.bias[:, None]
-        )
-        return z.permute(2, 0, 1), confidence
+        return self.attention.forward(h, batch.at_last_step_by_column(h), gaps, presence, self.projection)
 
     def embed(self, batch: Batch) -> Tensor:
-        return batch.at_last_step(self.represent(batch)[0])
+        return batch.at_last_step_by_column(self.represent(batch)[0])
 
     def training_pass(self, batch: Batch) -> TrainingPass:
         z, confidence = self.represent(batch)
         penalty, nearest = self.weight_penalty(), None
         if self.prototypes.count:
-            patient = batch.at_last_step(z), batch.at_last_step(confidence)
+            patient = batch.at_last_step_by_column(z), batch.at_last_step_by_column(confidence)
             prototype, nearest = self.prototypes(*patient)
             if self.training:
                 penalty = penalty + self.prototypes.clustering_loss(*patient, nearest)
-            eta = self.eta.sigmoid()
-            z = (1 - eta) * z + eta * prototype[:, None]
-        steps = self.dropout(z.permute(1, 2, 0))[:, None]
-        states = self.recurrent(steps.bfloat16() if self.halved and self.training and steps.is_cpu else steps)
-        features = batch.at_last_step(states[:, 0].permute(2, 0, 1)).to(z.dtype)
+            z = z.lerp(prototype.T.contiguous(), self.eta.sigmoid())
+        states = self.recurrent(self.dropout(z)[:, None])
+        features = batch.at_last_step_by_column(states.squeeze(1))
         return TrainingPass(torch.cat([features, batch.summaries], dim=1), penalty, nearest)
 
     def features(self, batch: Batch) -> Tensor:

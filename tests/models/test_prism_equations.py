@@ -2,7 +2,6 @@
 
 import math
 
-import numpy as np
 import pytest
 import torch
 from torch.nn import functional
@@ -174,16 +173,19 @@ def test_every_parameter_gets_a_finite_gradient_though_some_gaps_are_infinite():
         assert parameter.grad.isfinite().all() and parameter.grad.any(), name
 
 
-def test_training_at_the_papers_size_stays_close_to_double_precision():
-    """On processors with bfloat16, this is the path that uses it."""
-    gradients = []
-    for precision, dtype in (("auto", torch.float32), ("float32", torch.float64)):
+@pytest.mark.parametrize("preset", ["default", "paper"])
+def test_single_precision_stays_close_to_double_precision(preset):
+    """Single precision runs on the kernels, and double on the stock operations that are checked above."""
+    results = []
+    for dtype in torch.float32, torch.float64:
         model, batch, labels = randomised(
-            PrismSettings(name="prism", preset="paper", precision=precision), 64
+            PrismSettings(name="prism", preset=preset, dropout=0, precision="float32"), 37
         )
         batch = batch._map(
             lambda tensor, dtype=dtype: tensor.to(dtype) if tensor.is_floating_point() else tensor
         )
-        model.to(dtype).loss(model.features(batch), labels.to(dtype)).backward()
-        gradients.append(np.concatenate([parameter.grad.flatten() for parameter in model.parameters()]))
-    assert np.linalg.norm(gradients[0] - gradients[1]) < 0.03 * np.linalg.norm(gradients[1])
+        features = model.to(dtype).features(batch)
+        model.loss(features, labels.to(dtype)).backward()
+        results.append({"features": features} | {name: part.grad for name, part in model.named_parameters()})
+    for name, exact in results[1].items():
+        assert (results[0][name] - exact).norm() <= 1e-3 * exact.norm() + 1e-7, name

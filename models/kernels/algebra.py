@@ -1,0 +1,84 @@
+"""Copies and matrix products on arrays of Lanes. An operand may have more rows than the result needs."""
+
+from fedsim.models.kernels.lanes import (
+    Block,
+    Lanes,
+    add_product,
+    exp,
+    load,
+    over_samples,
+    put,
+    registers,
+    store,
+    subroutine,
+    zero,
+)
+from fedsim.models.samples import Array
+
+# Tiles hold enough independent sums to keep the multipliers busy. At an edge, they repeat the last row.
+_ROWS, _SIDE = 8, 4
+
+
+@subroutine
+def read(rows: Array, out: Block) -> None:
+    for row in range(len(rows)):
+        put(out, row, load(rows[row]))
+
+
+@subroutine
+def write(values: Block, out: Array) -> None:
+    for row in range(len(out)):
+        store(out[row], values[row])
+
+
+@subroutine
+def sigmoid(value: Lanes) -> Lanes:
+    return 1.0 / (1.0 + exp(-1.0 * value))
+
+
+@subroutine
+def transform(weight: Array, values: Block, out: Block) -> None:
+    """out = weight @ values."""
+    sums, last = registers(), len(weight) - 1
+    for first in range(0, len(weight), _ROWS):
+        for i in range(_ROWS):
+            sums[i] = zero()
+        for column in range(weight.shape[1]):
+            value = values[column]
+            for i in range(_ROWS):
+                sums[i] = add_product(sums[i], weight[min(first + i, last), column], value)
+        for i in range(_ROWS):
+            out[min(first + i, last)] = sums[i]
+
+
+@subroutine
+def _tile(left: Block, right: Block, row: int, column: int, sums: Block) -> None:
+    for at in range(_SIDE * _SIDE):
+        sums[at] = zero()
+    for inner in range(left.shape[1]):
+        for at in range(_SIDE * _SIDE):
+            i, j = min(row + at // _SIDE, len(left) - 1), min(column + at % _SIDE, len(right) - 1)
+            sums[at] = add_product(sums[at], left[i, inner], right[j, inner])
+
+
+@subroutine
+def multiply(left: Block, right: Block, out: Block) -> None:
+    """out = left @ right.T, for each sample."""
+    sums, (rows, columns) = registers(), out.shape
+    for row in range(0, rows, _SIDE):
+        for column in range(0, columns, _SIDE):
+            _tile(left[:rows], right[:columns], row, column, sums)
+            for at in range(_SIDE * _SIDE):
+                out[min(row + at // _SIDE, rows - 1), min(column + at % _SIDE, columns - 1)] = sums[at]
+
+
+@subroutine
+def weight_gradient(by_result: Block, values: Block, out: Array) -> None:
+    """out = by_result @ values.T, summed over the samples. Both are [row, step]."""
+    sums, (rows, columns) = registers(), out.shape
+    for row in range(0, rows, _SIDE):
+        for column in range(0, columns, _SIDE):
+            _tile(by_result[:rows], values[:columns], row, column, sums)
+            totals = over_samples(sums)
+            for at in range(_SIDE * _SIDE):
+                out[min(row + at // _SIDE, rows - 1), min(column + at % _SIDE, columns - 1)] = totals[at]
