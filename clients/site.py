@@ -10,7 +10,7 @@ from fedsim.clients.clustering import group_sums, member_counts
 from fedsim.clients.memories.base import Lesson, Memory, Revision
 from fedsim.clients.scoring import Scorer
 from fedsim.clients.shard import Arrival, Shard
-from fedsim.clients.steering import STEERED_MOMENTUM, Controls, steering
+from fedsim.clients.steering import STEERED_MOMENTUM, Controls, Steering
 from fedsim.clients.store import Store
 from fedsim.clients.training import Trainer
 from fedsim.clients.workbench import Workbench
@@ -93,15 +93,13 @@ class Site:
         trainer.optimiser.loss_scale = revision.loss_scale if revision else 1.0
         if control:
             trainer.optimiser.betas = (STEERED_MOMENTUM, trainer.optimiser.betas[1])
-        correction = self._controls.correction(task, control)
-        with (
-            seeded(self._seed(task, Action.TRAIN), self._device),
-            steering(model, task.proximal, correction) as gradient,
-        ):
+        steering = Steering(model, trainer.optimiser, task.proximal, self._controls.correction(task, control))
+        with seeded(self._seed(task, Action.TRAIN), self._device):
             for _ in range(task.local_epochs):
                 nearest = trainer.epoch(lesson.batch, lesson.labels)
         arrays = with_prefix("weights", model.learned_weights())
         if control:
+            gradient = steering.mean_gradient()
             self._controls.keep(task, gradient)
             arrays |= with_prefix("gradient", gradient)
         if isinstance(model, PrototypeModel) and model.prototypes.count:

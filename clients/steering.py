@@ -1,8 +1,5 @@
 """Changes to local gradients that a strategy asks for: FedProx's pull and SCAFFOLD's correction."""
 
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from fedsim.layout import folder_name
+from fedsim.models.adamw import AdamW
 from fedsim.models.samples import Arrays
 from fedsim.protocol.messages import Task
 from fedsim.storage import read_arrays, write_arrays
@@ -18,29 +16,41 @@ from fedsim.storage import read_arrays, write_arrays
 STEERED_MOMENTUM = 0.5
 
 
-@contextmanager
-def steering(model: nn.Module, pull: float, correction: Arrays) -> Iterator[Arrays]:
-    """Yields a dict that afterwards holds each corrected array's mean gradient, before the correction."""
-    means: Arrays = {}
-    if not pull and not correction:
-        yield means
-        return
-    totals: dict[str, tuple[Tensor, int]] = {}
+class Steering:
+    """Takes hold of an optimiser's gradients. `correction` has an array for each parameter, or none."""
 
-    def steer(name: str, parameter: Tensor, start: Tensor, shift: Tensor | float, gradient: Tensor) -> Tensor:
-        total, steps = totals.get(name, (0, 0))
-        totals[name] = total + gradient, steps + 1
-        return gradient + shift + pull * (parameter.detach() - start) if pull else gradient + shift
+    def __init__(self, model: nn.Module, optimiser: AdamW, pull: float, correction: Arrays) -> None:
+        self._vectors, self._pull, self._correction, self._steps = optimiser.vectors, pull, correction, 0
+        if not pull and not correction:
+            return
+        names: dict[Tensor, str] = {parameter: name for name, parameter in model.named_parameters()}
+        self._names = [names[parameter] for parameter in optimiser.parameters]
+        self._start = self._weights()
+        self._total = torch.zeros_like(self._start)
+        if correction:
+            shift = np.concatenate([correction[name] for name in self._names], axis=None)
+            self._shift = torch.from_numpy(shift).to(self._start)
+        optimiser.steer = self._steer
 
-    with ExitStack() as hooks:
-        for name, parameter in model.named_parameters():
-            if parameter.requires_grad:
-                shift = torch.tensor(correction[name], device=parameter.device) if correction else 0.0
-                hook = partial(steer, name, parameter, parameter.detach().clone(), shift)
-                hooks.callback(parameter.register_hook(hook).remove)
-        yield means
-    means |= {name: np.zeros_like(array) for name, array in correction.items()}
-    means |= {name: (total / steps).cpu().numpy() for name, (total, steps) in totals.items() if correction}
+    def mean_gradient(self) -> Arrays:
+        """For each corrected array, before the correction."""
+        mean = (self._total / self._steps).cpu().split([len(vector) for vector in self._vectors])
+        pieces = dict(zip(self._names, mean, strict=True))
+        return {
+            name: pieces[name].numpy().reshape(array.shape) if name in pieces else np.zeros_like(array)
+            for name, array in self._correction.items()
+        }
+
+    def _weights(self) -> Tensor:
+        return torch.cat(self._vectors)
+
+    def _steer(self, gradient: Tensor) -> None:
+        self._total += gradient
+        self._steps += 1
+        if self._correction:
+            gradient += self._shift
+        if self._pull:
+            gradient.add_(self._weights() - self._start, alpha=self._pull)
 
 
 class Controls:

@@ -1,10 +1,10 @@
 """AdamW with gradient clipping, on torch's fused kernel."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.optim.adam import adam
 
 # An `eps` for layers on standardised inputs. Below it a step follows the gradient's size, as SGD's does, and
 # so sites' updates average to what their pooled gradient would give.
@@ -12,7 +12,10 @@ GRADIENT_FLOOR = 5e-3
 
 
 class AdamW:
-    """torch.optim's classes import the compiler on first use, which costs each worker over a second."""
+    """torch.optim's classes import the compiler on first use, which costs each worker over a second.
+
+    The gradient is one vector, in the order of `parameters`, so that work on it is one operation.
+    """
 
     def __init__(
         self,
@@ -25,49 +28,46 @@ class AdamW:
             {"weight_decay": weight_decay, "eps": 1e-8} | group for group in groups
         ]
         self.betas, self.max_norm, self.loss_scale = betas, max_norm, 1.0
+        self.steer: Callable[[Tensor], None] | None = None  # may change the gradient before it is clipped
         self.parameters: list[Tensor] = [parameter for group in groups for parameter in group["params"]]
-        self.state = {
-            parameter: (torch.zeros_like(parameter), torch.zeros_like(parameter), parameter.new_zeros(()))
-            for parameter in self.parameters
-        }
+        sizes = [parameter.numel() for parameter in self.parameters]
+        self._steps = self.parameters[0].new_zeros((), dtype=torch.float32)
+        self._gradient, *moments = self.parameters[0].new_zeros(3, sum(sizes))
+        self.vectors = [parameter.detach().view(-1) for parameter in self.parameters]
+        pieces = zip(self.vectors, *(whole.split(sizes) for whole in (self._gradient, *moments)), strict=True)
+        self._state = dict(zip(self.parameters, pieces, strict=True))
+        self._gradients = [self._state[parameter][1].view_as(parameter) for parameter in self.parameters]
 
     def step(self, loss: Tensor, rate: float = 1.0) -> None:
-        """One step down the loss, at `rate` times each group's learning rate."""
-        found = zip(
-            self.parameters,
-            torch.autograd.grad(self.loss_scale * loss, self.parameters, allow_unused=True),
-            strict=True,
-        )
-        # The fused kernel reads raw memory, so each gradient must lie as its parameter does.
-        gradients = {
-            parameter: gradient.contiguous() for parameter, gradient in found if gradient is not None
+        """One step down the loss, at `rate` times each group's learning rate. Unused parameters stay."""
+        found = torch.autograd.grad(self.loss_scale * loss, self.parameters, allow_unused=True)
+        used = {
+            parameter
+            for parameter, gradient in zip(self.parameters, found, strict=True)
+            if gradient is not None
         }
+        pairs = zip(found, self._gradients, strict=True)
+        torch._foreach_copy_(self._gradients, [place.zero_() if new is None else new for new, place in pairs])
+        if self.steer is not None:
+            self.steer(self._gradient)
         if self.max_norm is not None:
-            norm = torch.cat([gradient.view(-1) for gradient in gradients.values()]).norm()
-            excess = (norm / self.max_norm).clamp(min=1)
-            gradients = dict(
-                zip(gradients, torch._foreach_div(list(gradients.values()), excess), strict=True)
-            )
-        with torch.no_grad():
-            for group in self.groups:
-                parameters = [parameter for parameter in group["params"] if parameter in gradients]
-                means, squares, steps = (
-                    [self.state[parameter][part] for parameter in parameters] for part in range(3)
-                )
-                adam(
-                    parameters,
-                    [gradients[parameter] for parameter in parameters],
+            self._gradient.div_((self._gradient.dot(self._gradient).sqrt() / self.max_norm).clamp(min=1))
+        self._steps += 1
+        for group in self.groups:
+            if state := [self._state[parameter] for parameter in group["params"] if parameter in used]:
+                vectors, gradients, means, squares = zip(*state, strict=True)
+                torch._fused_adamw_(
+                    vectors,
+                    gradients,
                     means,
                     squares,
                     [],
-                    steps,
-                    fused=True,
-                    decoupled_weight_decay=True,
-                    amsgrad=False,
+                    [self._steps] * len(state),
+                    lr=rate * group["lr"],
                     beta1=self.betas[0],
                     beta2=self.betas[1],
-                    lr=rate * group["lr"],
                     weight_decay=group["weight_decay"],
                     eps=group["eps"],
+                    amsgrad=False,
                     maximize=False,
                 )

@@ -1,7 +1,7 @@
 """The two kinds of model: those trained by gradient steps, and those fitted in one go."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -51,23 +51,27 @@ class Model(nn.Module, ABC):
         return {name: tensor.cpu().numpy().copy() for name, tensor in self._state().items()}
 
     @cached_property
-    def _state_places(self) -> dict[str, tuple[nn.Module, str]]:
-        places = {name: name.rpartition(".") for name in self.state_dict()}
-        return {
-            name: (self.get_submodule(owner), attribute) for name, (owner, _, attribute) in places.items()
-        }
+    def _state_places(self) -> dict[str, tuple[Mapping[str, Any], str]]:
+        places: dict[str, tuple[Mapping[str, Any], str]] = {}
+        for name in self.state_dict():
+            path, _, key = name.rpartition(".")
+            owner = self.get_submodule(path)
+            places[name] = owner._parameters if key in owner._parameters else owner._buffers, key
+        return places
 
     def _state(self) -> dict[str, Tensor]:
         """`state_dict` without its walk over the modules, which costs a small site a tenth of its round."""
-        return {name: getattr(*place).detach() for name, place in self._state_places.items()}
+        return {name: store[key].detach() for name, (store, key) in self._state_places.items()}
 
     def learned_weights(self) -> Arrays:
         """The part of the state that local training changes."""
-        return {
-            name: array
-            for name, array in self.weights().items()
-            if not name.startswith(("inputs.", "calibration.")) and array.dtype.kind in "fu"
+        state = self._state().items()
+        arrays = {
+            name: part.cpu().numpy()
+            for name, part in state
+            if not name.startswith(("inputs.", "calibration."))
         }
+        return {name: array.copy() for name, array in arrays.items() if array.dtype.kind in "fu"}
 
     def load_weights(self, weights: Arrays, site: str | None = None) -> None:
         """With a site's own head, if the weights have one for it."""

@@ -9,6 +9,8 @@ from fedsim.models.settings import Settings
 from fedsim.scenario.load import Scenario
 from fedsim.server.job import Job, plan_jobs
 
+Outcome = tuple[Job, str | None]  # with why it failed
+
 
 class Assignment(Settings):
     job: Job

@@ -1,11 +1,12 @@
-"""Runs jobs as Ray tasks. Import this only inside `ray_runtime`."""
+"""Runs jobs as Ray tasks. Import this only once Ray is joined, since Ray reads its switches on import."""
 
+import functools
 import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
 from pathlib import Path
+from threading import Event
 from typing import Any
 
 import ray
@@ -13,39 +14,36 @@ import ray
 from fedsim.protocol.flower import Message
 from fedsim.registry import allowing_import_paths
 from fedsim.server.job import Job
-from fedsim.simulation.assignment import Assignment
+from fedsim.simulation.assignment import Assignment, Outcome
 from fedsim.simulation.grid import Request
 from fedsim.simulation.mirror import Archive, Files, Mirror, read_files, write_files
+from fedsim.simulation.shares import Shares
 from fedsim.simulation.site_actors import on_this_node, site_actors
 from fedsim.simulation.worker import simulate
 
 _RETRIES = 3  # after a worker or its node is lost
+_SECONDS_BETWEEN_LOOKS = 0.2
 
 
-@dataclass(frozen=True)
-class _Means:
-    import_folders: Sequence[Path]
-    site_actors: int
-    gpu_share: float
-    archive: Any  # None on this machine, where a job works in the output folder itself
-
-
-def _simulate(text: str, means: _Means, cohort: Files | None) -> str | None:
-    with allowing_import_paths(*means.import_folders), ExitStack() as stack:
+def _simulate(
+    text: str, shares: Shares, import_folders: Sequence[Path], cohort: Files | None, archive: Any
+) -> str | None:
+    """With a shared disk there is no `cohort` or `archive`, and the job works in the output folder itself."""
+    with allowing_import_paths(*import_folders), ExitStack() as stack:
         assignment, mirror = Assignment.model_validate_json(text), None
         if cohort is not None:
             scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="fedsim-")))
-            assignment, mirror = _moved_to(scratch, assignment, cohort, means.archive)
+            assignment, mirror = _moved_to(scratch, assignment, cohort, archive)
             stack.callback(mirror.copy)
-        arguments = assignment.device, means.import_folders, assignment.job.folder.errors
-        deliver = stack.enter_context(site_actors(means.site_actors, means.gpu_share, *arguments))
+        count = min(shares.site_actors, assignment.parallel_sites - 1)
+        deliver = stack.enter_context(site_actors(assignment, count, shares.gpu, import_folders))
 
         def courier(requests: list[Request]) -> list[Message]:
             if mirror is not None:
                 mirror.copy_now_and_then()
             return deliver(requests)
 
-        return simulate(assignment, courier)
+        return simulate(assignment, courier, shares.cores)
 
 
 def _moved_to(
@@ -61,39 +59,35 @@ def _moved_to(
     return assignment.model_copy(update={"job": job, "cohort": scratch / "cohort"}), mirror
 
 
-def cluster_gpus() -> float:
-    return float(ray.cluster_resources().get("GPU", 0))
+def cluster_size(resource: str) -> float:
+    return float(ray.cluster_resources().get(resource, 0))
 
 
 def run_on_ray(
-    assignments: Sequence[Assignment], import_folders: Sequence[Path], processes: int | None, embedded: bool
-) -> Iterator[tuple[Job, str | None]]:
-    """Yields each job as it ends, with why it failed or None. Spare processes go to the jobs' sites."""
-    processes = processes or max(1, int(ray.cluster_resources().get("CPU", 1)))
-    # The processes share the GPUs evenly. Ray counts in ten-thousandths.
-    gpu_share = 10_000 // -(-processes // cluster_gpus()) / 10_000 if assignments[0].device == "cuda" else 0
+    next_assignment: Callable[[], Assignment | None],
+    shares: Shares,
+    import_folders: Sequence[Path],
+    stopped: Event | None = None,
+) -> list[Outcome]:
     remote: Any = ray.remote
-    task = remote(_simulate).options(num_cpus=1, num_gpus=gpu_share, max_retries=_RETRIES)
-    archive = (
-        None if embedded else remote(Archive).options(num_cpus=0, scheduling_strategy=on_this_node()).remote()
-    )
-    folders = {assignment.cohort for assignment in assignments}
-    cohorts = {folder: None if embedded else ray.put(read_files(folder)) for folder in folders}
-    spare = max(0, processes - len(assignments)) // max(
-        1, sum(each.parallel_sites > 1 for each in assignments)
-    )
-    waiting = list(assignments)
+    task = remote(_simulate).options(num_cpus=1, num_gpus=shares.gpu, max_retries=_RETRIES)
+    archive, cohort = None, functools.cache(lambda folder: ray.put(read_files(folder)))
+    if not shares.shared_disk:
+        archive = remote(Archive).options(num_cpus=0, scheduling_strategy=on_this_node()).remote()
     running: dict[Any, Job] = {}
-    while waiting or running:
-        while waiting and len(running) < processes:
-            each = waiting.pop(0)
-            means = _Means(import_folders, min(spare, each.parallel_sites - 1), gpu_share, archive)
-            running[task.remote(each.model_dump_json(), means, cohorts[each.cohort])] = each.job
-        (ended,), _ = ray.wait(list(running))
-        job = running.pop(ended)
-        if (failure := _outcome(ended)) is None:
-            shutil.rmtree(job.folder.work, ignore_errors=True)  # mirroring leaves its empty folders
-        yield job, failure
+    outcomes = []
+    while not (stopped and stopped.is_set()):
+        while len(running) < shares.on_ray and (each := next_assignment()):
+            files = None if shares.shared_disk else cohort(each.cohort)
+            running[task.remote(each.model_dump_json(), shares, import_folders, files, archive)] = each.job
+        if not running:
+            break
+        for ended in ray.wait(list(running), timeout=_SECONDS_BETWEEN_LOOKS)[0]:
+            job = running.pop(ended)
+            if (failure := _outcome(ended)) is None:
+                shutil.rmtree(job.folder.work, ignore_errors=True)  # mirroring leaves its empty folders
+            outcomes.append((job, failure))
+    return outcomes
 
 
 def _outcome(result: Any) -> str | None:

@@ -1,8 +1,8 @@
 """Prepares a study's data, runs its (arm, seed) jobs, and gathers their results."""
 
-from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,12 +20,12 @@ from fedsim.results.tables import Results, write_tables
 from fedsim.results.terminal import show_cohort, show_results
 from fedsim.scenario.load import Scenario
 from fedsim.server.job import Job
-from fedsim.simulation.assignment import Assignment, assign, prepare_cohorts
-from fedsim.simulation.ray_runtime import ray_runtime
+from fedsim.simulation.assignment import Assignment, Outcome, assign, prepare_cohorts
+from fedsim.simulation.cluster import already_joined, joined
+from fedsim.simulation.embedded_ray import EmbeddedRay
+from fedsim.simulation.shares import divide
 
 _MOST_DEFAULT_JOBS_PER_GPU = 4
-# Sequence steps over all stays, from which a single job gains more by a second core than starting Ray costs.
-_STEPS_WORTH_STARTING_RAY = 80_000
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,7 @@ class Machines:
     device: str
     ray_address: str | None
     import_folders: tuple[Path, ...]
+    embedded_ray: EmbeddedRay | None
 
 
 def run_study(
@@ -45,10 +46,10 @@ def run_study(
         if machines.ray_address is None:
             device = choose_device(machines.device)
         else:
-            stack.enter_context(ray_runtime(machines.ray_address, 0))
-            from fedsim.simulation.ray_jobs import cluster_gpus
+            stack.enter_context(joined(machines.ray_address))
+            from fedsim.simulation.ray_jobs import cluster_size
 
-            device = choose_device(machines.device, cluster_gpus())
+            device = choose_device(machines.device, cluster_size("GPU"))
         with console.status("Preparing the data"):
             main_cohort, other_cohorts = prepare_cohorts(scenario)
         cohort = open_cohort(main_cohort).description
@@ -63,12 +64,10 @@ def run_study(
         }
         pending = [each for each in assignments if not each.job.folder.predictions.exists()]
         with showing_progress(console, folders):
-            ended = list(
-                _execute(
-                    sorted(pending, key=lambda each: each.effort, reverse=True),
-                    machines,
-                    cohort.funnel[-1][1],
-                )
+            ended = (
+                _execute(sorted(pending, key=lambda each: each.effort, reverse=True), machines)
+                if pending
+                else []
             )
         failures = {job.name: _explain(job, failure) for job, failure in ended if failure is not None}
 
@@ -81,31 +80,22 @@ def run_study(
     return results
 
 
-def _execute(
-    assignments: list[Assignment], machines: Machines, stays: int
-) -> Iterator[tuple[Job, str | None]]:
-    if not assignments:
-        return
-    processes, embedded = machines.jobs, machines.ray_address is None
-    if embedded:
-        useful = sum(each.parallel_sites for each in assignments)
-        if processes is None and len(assignments) == 1:
-            useful = useful if stays * assignments[0].steps_per_stay >= _STEPS_WORTH_STARTING_RAY else 1
-        processes = min(useful, processes or _default_jobs(assignments[0].device))
-        if processes == 1:
-            from fedsim.simulation.worker import simulate
+def _execute(assignments: list[Assignment], machines: Machines) -> list[Outcome]:
+    if machines.ray_address is not None:
+        from fedsim.simulation.ray_jobs import cluster_size, run_on_ray
 
-            yield from ((each.job, simulate(each)) for each in assignments)
-            return
-    with ray_runtime(machines.ray_address, processes or 0):
-        from fedsim.simulation.ray_jobs import run_on_ray
+        processes = machines.jobs or max(1, int(cluster_size("CPU")))
+        shares = divide(assignments, processes, cluster_size("GPU"), one_machine=False)
+        return run_on_ray(partial(next, iter(assignments), None), shares, machines.import_folders)
+    from fedsim.simulation.this_machine import Team, run_alone
 
-        yield from run_on_ray(assignments, machines.import_folders, processes, embedded)
-
-
-def _default_jobs(device: str) -> int:
-    cores: int = joblib.cpu_count()  # respects affinity and a container's quota
-    return min(cores, _MOST_DEFAULT_JOBS_PER_GPU * torch.cuda.device_count()) if device == "cuda" else cores
+    gpus = torch.cuda.device_count() if assignments[0].device == "cuda" else 0
+    cores = joblib.cpu_count()  # respects affinity and a container's quota
+    processes = machines.jobs or min(cores, _MOST_DEFAULT_JOBS_PER_GPU * gpus or cores)
+    shares = divide(assignments, processes, gpus, one_machine=True)
+    if shares.on_ray and (machines.embedded_ray or already_joined()):
+        return Team(assignments, shares, machines.import_folders, machines.embedded_ray).run()
+    return run_alone(assignments, processes)
 
 
 def _explain(job: Job, failure: str) -> str:

@@ -11,6 +11,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from fedsim.compute import repeatable
 from fedsim.protocol.flower import Message
 from fedsim.registry import allowing_import_paths
+from fedsim.simulation.assignment import Assignment
 from fedsim.simulation.grid import Courier, Request, answer_here
 from fedsim.simulation.worker import logging_to
 
@@ -34,11 +35,15 @@ class _SiteWorker:
 
 
 @contextmanager
-def site_actors(count: int, gpu_share: float, *worker_arguments: Any) -> Iterator[Courier]:
+def site_actors(
+    assignment: Assignment, count: int, gpu_share: float, import_folders: Sequence[Path]
+) -> Iterator[Courier]:
     """Any process can answer any message, so the job starts alone, and goes on without an actor that dies."""
     worker: Any = ray.remote(_SiteWorker)
     worker = worker.options(num_cpus=1, num_gpus=gpu_share, scheduling_strategy=on_this_node())
-    actors = [worker.remote(*worker_arguments) for _ in range(count)]
+    actors = [
+        worker.remote(assignment.device, import_folders, assignment.job.folder.errors) for _ in range(count)
+    ]
     starting = {actor.ready.remote(): actor for actor in actors}
     working: list[Any] = []
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -9,7 +10,9 @@ from pydantic_core import to_jsonable_python
 
 from fedsim.errors import FedsimError
 from fedsim.registry import allowing_import_paths
-from fedsim.scenario.load import PathLike, find_scenario, load_scenario
+from fedsim.scenario.load import PathLike, Scenario, find_scenario, load_scenario
+from fedsim.simulation.cluster import already_joined
+from fedsim.simulation.embedded_ray import EmbeddedRay, embedded_ray
 
 if TYPE_CHECKING:
     from fedsim.results.tables import Results
@@ -36,8 +39,9 @@ def run(
         raise FedsimError(f"--jobs {jobs}: give 1 or more.")
     arms = [arms] if isinstance(arms, str) else list(arms)
     import_folders = (find_scenario(scenario).parent.resolve(), Path.cwd())
-    with allowing_import_paths(*import_folders):
+    with allowing_import_paths(*import_folders), ExitStack() as stack:
         resolved = load_scenario(scenario, data, arms, overrides)
+        ray = None if ray_address else stack.enter_context(_own_ray(resolved, jobs))
         # Only now the heavy libraries, so that a mistake in the scenario is reported at once.
         from rich.console import Console
 
@@ -49,6 +53,15 @@ def run(
             "arms": arms,
             "overrides": to_jsonable_python(dict(overrides or {}), fallback=str),
         }
-        machines = Machines(jobs, device, ray_address, import_folders)
+        machines = Machines(jobs, device, ray_address, import_folders, ray)
         folder = None if out is None else Path(out).expanduser()
         return run_study(resolved, folder, machines, invocation, Console(quiet=quiet))
+
+
+def _own_ray(scenario: Scenario, jobs: int | None) -> AbstractContextManager[EmbeddedRay | None]:
+    """Ray starts on a spare core while this process loads its libraries and the data."""
+    import joblib
+
+    workers, arms = (jobs or joblib.cpu_count()) - 1, scenario.arms.values()
+    divisible = len(arms) * len(scenario.seeds) > 1 or any(arm.scope == "federated" for arm in arms)
+    return embedded_ray(workers) if workers and divisible and not already_joined() else nullcontext()

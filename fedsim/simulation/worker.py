@@ -27,7 +27,7 @@ from fedsim.storage import read_arrays, write_file
 log = logging.getLogger(__name__)
 
 
-def simulate(assignment: Assignment, courier: Courier = answer_here) -> str | None:
+def simulate(assignment: Assignment, courier: Courier = answer_here, cores: int = 1) -> str | None:
     """Returns why the job failed, or None."""
     job, cohort_folder, device = assignment.job, assignment.cohort, assignment.device
     folder = job.folder
@@ -43,7 +43,7 @@ def simulate(assignment: Assignment, courier: Courier = answer_here) -> str | No
         for site, node in job.nodes.items()
     }
     context = Context(RUN_ID, SERVER_NODE, {}, RecordDict(), {"job": job.model_dump_json()})
-    with logging_to(folder.errors), repeatable(device):
+    with logging_to(folder.errors), repeatable(device, cores):
         try:
             server.app(LocalGrid(nodes, courier), context)
             _write_predictions(job, open_cohort(cohort_folder), device)

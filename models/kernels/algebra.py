@@ -1,9 +1,12 @@
 """Copies and matrix products on arrays of Lanes. An operand may have more rows than the result needs."""
 
+import numpy as np
+
 from fedsim.models.kernels.lanes import (
     Block,
     Lanes,
     add_product,
+    adjacent,
     exp,
     load,
     over_samples,
@@ -15,8 +18,8 @@ from fedsim.models.kernels.lanes import (
 )
 from fedsim.models.samples import Array
 
-# Tiles hold enough independent sums to keep the multipliers busy. At an edge, they repeat the last row.
-_ROWS, _SIDE = 8, 4
+# Tiles hold enough independent sums to keep the multipliers busy.
+_ROWS, _SIDE = 12, 4
 
 
 @subroutine
@@ -36,23 +39,33 @@ def sigmoid(value: Lanes) -> Lanes:
     return 1.0 / (1.0 + exp(-1.0 * value))
 
 
+def tiled(weight: Array) -> Array:
+    """From [..., row, column] to the order in which `transform` reads a weight, with rows of zeros added."""
+    *outer, rows, columns = weight.shape
+    tiles = np.zeros((*outer, -(-rows // _ROWS) * _ROWS, columns), weight.dtype)
+    tiles[..., :rows, :] = weight
+    return np.ascontiguousarray(tiles.reshape(*outer, tiles.shape[-2] // _ROWS, _ROWS, columns).mT)
+
+
 @subroutine
 def transform(weight: Array, values: Block, out: Block) -> None:
-    """out = weight @ values."""
-    sums, last = registers(), len(weight) - 1
-    for first in range(0, len(weight), _ROWS):
+    """out = weight @ values, for a `tiled` weight."""
+    sums = registers()
+    for tile in range(len(weight)):
         for i in range(_ROWS):
             sums[i] = zero()
         for column in range(weight.shape[1]):
-            value = values[column]
+            factors, value = adjacent(weight[tile, column]), values[column]
             for i in range(_ROWS):
-                sums[i] = add_product(sums[i], weight[min(first + i, last), column], value)
+                sums[i] = add_product(sums[i], factors[i], value)
         for i in range(_ROWS):
-            out[min(first + i, last)] = sums[i]
+            if tile * _ROWS + i < len(out):
+                out[tile * _ROWS + i] = sums[i]
 
 
 @subroutine
 def _tile(left: Block, right: Block, row: int, column: int, sums: Block) -> None:
+    """At an edge, a tile repeats the last row or column."""
     for at in range(_SIDE * _SIDE):
         sums[at] = zero()
     for inner in range(left.shape[1]):

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fedsim.models.kernels.algebra import multiply, read, transform, weight_gradient, write
+from fedsim.models.kernels.algebra import multiply, read, tiled, transform, weight_gradient, write
 from fedsim.models.kernels.lanes import Block, exp, larger, load, store, subroutine, zero
 from fedsim.models.kernels.launch import block_count, launch
 from fedsim.models.samples import Array
@@ -97,7 +97,9 @@ def _backward(
     by_projection: Array,
     key: Array,
     value: Array,
-    projection: Array,
+    key_back: Array,
+    value_back: Array,
+    projection_back: Array,
     gain: Array,
     queries: Block,
     keys: Block,
@@ -124,7 +126,7 @@ def _backward(
         read(h[step], plain[step])
         _attend(plain[step], queries, key, value, keys, values, alpha, attended)
         read(by_projected[step], by_results[step])
-        transform(projection.T, by_results[step], by_mixed)
+        transform(projection_back, by_results[step], by_mixed)
         for i in range(features):
             for d in range(size):
                 at = i * size + d
@@ -149,8 +151,8 @@ def _backward(
             for d in range(size):
                 by_queries[j, d] += attended[j, d]
                 by_values[step, j, d] += load(by_all_values[step, j, d])
-            transform(key[j].T, by_keys[step, j], through)
-            transform(value[j].T, by_values[step, j], through[size:])
+            transform(key_back[j], by_keys[step, j], through[:size])
+            transform(value_back[j], by_values[step, j], through[size:])
             for d in range(size):
                 by_mixed[j * size + d] += through[d] + through[size + d]
         write(by_mixed, by_h[step])
@@ -175,7 +177,9 @@ class Attention(torch.autograd.Function):
         projected, values = h.new_empty(steps, width, samples), h.new_empty(h.shape)
         received = h.new_empty(steps, features, samples)
         scratch = [*[(features, size)] * 4, (features, features), (features * size,), (width,)]
-        launch(_forward, [query, h.flatten(1, 2), projected, values, received], [], _arrays(weights), scratch)
+        *matrices, gain = _arrays(weights)
+        rows = [query, h.flatten(1, 2), projected, values, received]
+        launch(_forward, rows, [], [*map(tiled, matrices), gain], scratch)
         ctx.save_for_backward(query, h, *weights)
         return projected, values, received
 
@@ -184,10 +188,11 @@ class Attention(torch.autograd.Function):
         query, h, *weights = ctx.saved_tensors
         (steps, features, size, samples), width = h.shape, len(weights[2])
         by_query, by_h, by_gain = (h.new_empty(shape) for shape in (query.shape, h.shape, samples))
-        arrays, flat = _arrays(weights), features * size
-        by_weights = [np.empty((block_count(samples), *array.shape), np.float32) for array in arrays[:3]]
+        (*matrices, gain), flat = _arrays(weights), features * size
+        by_weights = [np.empty((block_count(samples), *array.shape), np.float32) for array in matrices]
         scratch = [*[(features, size)] * 6, *[(features, features)] * 2, (flat,), (2 * size,)]
         scratch += [*[(steps, flat | 1)] * 2, (steps, width | 1), *[(steps, features, size)] * 2]
         rows = [query, h.flatten(1, 2), *upstream, by_query, by_h.flatten(1, 2), by_gain]
-        launch(_backward, rows, by_weights, arrays, scratch)
+        shared = [*map(tiled, matrices[:2]), *(tiled(matrix.mT) for matrix in matrices), gain]
+        launch(_backward, rows, by_weights, shared, scratch)
         return by_query, by_h, *(torch.from_numpy(part.sum(0)) for part in by_weights), by_gain.sum()

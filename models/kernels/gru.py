@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from fedsim.models.kernels.algebra import read, sigmoid, transform, weight_gradient, write
+from fedsim.models.kernels.algebra import read, sigmoid, tiled, transform, weight_gradient, write
 from fedsim.models.kernels.lanes import HAS_PAIRS, Block, load, put, store, zero
 from fedsim.models.kernels.launch import LANES_DTYPE, Shape, block_count, launch, new_lanes
 from fedsim.models.samples import Array
@@ -104,9 +104,9 @@ def _backward(
 
 def _as_weight(weight: Tensor, halved: bool) -> Array:
     if not halved:
-        return weight.detach().contiguous().numpy()
+        return tiled(weight.detach().numpy())
     even = functional.pad(weight.detach().bfloat16(), (0, weight.shape[2] % 2))
-    return even.contiguous().view(torch.int32).numpy()
+    return tiled(even.contiguous().view(torch.int32).numpy())
 
 
 def _working(plain: list[Shape], operands: list[Shape], halved: bool) -> tuple[list[Shape], list[Shape]]:

@@ -230,3 +230,11 @@ def registers(context: Any, builder: Any, _kinds: Any, _values: Any) -> Any:
     count, size = (context.get_constant(types.intp, number) for number in (REGISTERS, 4 * LANES))
     populate_array(array, data=data, shape=[count], strides=[size], itemsize=size, meminfo=None)
     return array._getvalue()
+
+
+def _adjacent(_context: Any, row: Any) -> Any:
+    """A promise that a row's elements lie side by side, so that one register addresses them all."""
+    return row.copy(layout="C")(row), lambda _context, _builder, _signature, values: values[0]
+
+
+adjacent: Any = intrinsic(_adjacent)

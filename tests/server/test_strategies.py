@@ -6,8 +6,9 @@ from scipy.stats import trim_mean
 from sklearn.metrics import roc_auc_score
 
 from fedsim.clients.site import Site
-from fedsim.clients.steering import steering
+from fedsim.clients.steering import Steering
 from fedsim.errors import FedsimError
+from fedsim.models.adamw import AdamW
 from fedsim.models.site_heads import for_site
 from fedsim.prediction import load_model
 from fedsim.protocol.messages import Action
@@ -104,11 +105,14 @@ def test_server_optimisers_follow_their_papers(name):
 def test_steering_adds_the_proximal_term_and_the_correction_and_reports_the_plain_gradient():
     layer = torch.nn.Linear(3, 1, bias=False)
     correction, moved = {"weight": draw(1, 3)}, torch.tensor([[1.0, 0.0, -2.0]])
-    with steering(layer, 0.5, correction) as gradient:
-        layer.weight.data += moved
-        steered = [torch.autograd.grad(layer(torch.full((3,), x)).sum(), layer.weight)[0] for x in (1.0, 3.0)]
-    np.testing.assert_allclose(steered[0], 1 + correction["weight"] + 0.5 * moved.numpy(), atol=1e-6)
-    np.testing.assert_allclose(gradient["weight"], [[2, 2, 2]])
+    optimiser = AdamW([{"params": [layer.weight], "lr": 0.0}])
+    steering = Steering(layer, optimiser, 0.5, correction)
+    layer.weight.data += moved
+    steered = [torch.full((3,), x) for x in (1.0, 3.0)]
+    for gradient in steered:
+        optimiser.steer(gradient)
+    np.testing.assert_allclose(steered[0][None], 1 + correction["weight"] + 0.5 * moved.numpy(), atol=1e-6)
+    np.testing.assert_allclose(steering.mean_gradient()["weight"], [[2, 2, 2]])
 
 
 def test_partial_participation_trains_a_changing_share_of_the_sites(tmp_path, monkeypatch):

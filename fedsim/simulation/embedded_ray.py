@@ -1,0 +1,114 @@
+"""A run's own Ray. It starts in the background, listens on loopback alone, and contacts no other host."""
+
+import logging
+import os
+import secrets
+import site
+import subprocess
+import sys
+import tempfile
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from threading import Event
+from unittest import mock
+
+from fedsim.offline import silence_flower, silence_ray
+
+_LONGEST_TEMPORARY_PATH = 20  # Ray's sockets lie below it, and a socket's whole path is limited to 103 bytes
+_MOST_WORKERS_AHEAD = 3  # Ray starts all or none ahead of need, and each takes 0.4 GB
+_SECONDS_BETWEEN_LOOKS = 0.05
+
+
+@dataclass(frozen=True)
+class EmbeddedRay:
+    home: Path
+    head: subprocess.Popen[bytes]
+    cleanup: ExitStack
+
+    def connect(self, give_up: Event) -> bool:
+        """Waits until Ray is up, and returns whether it is."""
+        while not (self.home / "address").exists():
+            if self.head.poll() is not None:
+                cause = (self.home / "errors").read_text().strip().rpartition("\n")[2]
+                warnings.warn(f"Ray did not start, so the jobs run one by one. {cause}", stacklevel=1)
+                return False
+            if give_up.wait(_SECONDS_BETWEEN_LOOKS):
+                return False
+        import ray
+        from ray._private import ray_constants
+
+        _reread_token()
+        self.cleanup.callback(ray.shutdown)
+        # The constant is patched for a caller who imported Ray before the switch was set.
+        with mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False):
+            ray.init((self.home / "address").read_text(), logging_level=logging.ERROR, log_to_driver=False)
+        return True
+
+
+@contextmanager
+def embedded_ray(workers: int) -> Iterator[EmbeddedRay]:
+    """Returns at once, and can end at any time, so that a short run never waits for Ray."""
+    silence_flower()
+    silence_ray(loopback_only=True)
+    switches = {
+        "RAY_AUTH_MODE": "token",  # other users of the machine can reach loopback
+        "RAY_AUTH_TOKEN": secrets.token_hex(),
+        "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
+    }
+    parent = tempfile.gettempdir() if len(tempfile.gettempdir()) <= _LONGEST_TEMPORARY_PATH else "/tmp"
+    home = Path(tempfile.mkdtemp(prefix="fedsim-", dir=parent))
+    with ExitStack() as stack:
+        stack.callback(_reread_token)
+        stack.enter_context(_environment(switches))
+        sweeper = subprocess.Popen(_script("sweeper", home), stdin=subprocess.PIPE, start_new_session=True)
+        stack.enter_context(sweeper)
+        head = stack.enter_context(_start_head(home, workers))
+        stack.callback(head.kill)
+        yield EmbeddedRay(home, head, stack)
+
+
+def _script(name: str, *arguments: object) -> list[str]:
+    return [sys.executable, "-P", str(Path(__file__).with_name(f"{name}.py")), *map(str, arguments)]
+
+
+def _start_head(home: Path, workers: int) -> subprocess.Popen[bytes]:
+    # Without this file in its home, Ray asks the clouds' metadata addresses where it runs.
+    (home / "ray_bootstrap_config.yaml").write_text("{}")
+    environment = {
+        "XDG_CACHE_HOME": str(Path("~/.cache").expanduser()),
+        **os.environ,
+        "HOME": str(home),
+        "PYTHONUSERBASE": site.getuserbase(),
+        "SPT_NOENV": "1",  # or renaming a process erases its environment, by which the sweeper knows it
+        "RAY_enable_worker_prestart": str(int(workers <= _MOST_WORKERS_AHEAD)),
+        "RAY_prestart_worker_first_driver": "0",
+        "RAY_preload_python_modules": "fedsim.lazy_collector,fedsim.simulation.ray_jobs",
+    }
+    with (home / "errors").open("w") as errors:
+        command = _script("ray_head", workers)
+        return subprocess.Popen(
+            command, env=environment, stdout=errors, stderr=errors, start_new_session=True
+        )
+
+
+@contextmanager
+def _environment(values: Mapping[str, str]) -> Iterator[None]:
+    """Restores only these variables. Others that are set meanwhile, such as Flower's switches, stay."""
+    earlier = {name: os.environ[name] for name in values if name in os.environ}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name in values:
+            del os.environ[name]
+        os.environ.update(earlier)
+
+
+def _reread_token() -> None:
+    """Ray keeps its first reading for the life of the process, and each run has its own token."""
+    if core := sys.modules.get("ray._raylet"):
+        core.Config.initialize("")
+        core.AuthenticationTokenLoader.instance().reset_cache()
