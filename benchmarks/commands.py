@@ -1,4 +1,4 @@
-"""Times each command and the Python interface, from an empty cache, with the peak memory of all processes.
+"""Times each command and the Python interface, from empty caches, with the peak memory of all processes.
 
 python benchmarks/commands.py            start-up, the default run, and each command on its result
 python benchmarks/commands.py --scale    200 sites and 12 periods, with about 6,000 and 60,000 stays
@@ -43,7 +43,8 @@ def fedsim(title: str, line: str, status: int = 0) -> None:
 def everyday() -> None:
     fedsim("`fedsim --help`", "--help")
     fedsim("A mistyped scenario key", "run mimic3_yearly --set models.prism.hiden=8", status=1)
-    fedsim("The default run", "run mimic3_yearly --out run")
+    fedsim("The default run, the first time", "run mimic3_yearly --out run")
+    fedsim("The default run, with data and kernels cached", "run mimic3_yearly --out again")
     measure(
         "`fedsim.run` on the finished folder", "-c", "import fedsim; fedsim.run('mimic3_yearly', out='run')"
     )
@@ -57,6 +58,8 @@ def everyday() -> None:
 
 
 def scale(arm: str) -> None:
+    # Compiling would otherwise count against the smaller run alone.
+    fedsim("Compiling the kernels", "run mimic3_yearly --arm federated --set training.rounds=1 --out warm")
     for patients in (5_400, 54_000):
         settings = (
             f"--set data.synthetic.patients={patients} --set data.sites.by=random --set data.sites.count=200"
@@ -71,6 +74,7 @@ def main() -> None:
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
         os.environ["FEDSIM_CACHE"] = str(Path(scratch, "cache"))
+        os.environ["NUMBA_CACHE_DIR"] = str(Path(scratch, "kernels"))
         if options.scale:
             scale(options.scale)
         else:

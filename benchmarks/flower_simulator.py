@@ -8,6 +8,7 @@ simulator differs. The two models must come out identical.
 
 import argparse
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -22,9 +23,8 @@ from fedsim.offline import silence_flower, silence_ray
 def on_flower(study: Path, out: Path) -> None:
     silence_flower()
     silence_ray(loopback_only=True)
-    (out.parent / "ray_bootstrap_config.yaml").write_text(
-        "{}"
-    )  # stops Ray from asking cloud metadata addresses
+    # This file stops Ray from asking cloud metadata addresses.
+    (out.parent / "ray_bootstrap_config.yaml").write_text("{}")
     os.environ |= {"HOME": str(out.parent), "FLWR_HOME": str(out.parent)}
     from flwr.simulation import run_simulation
 
@@ -85,12 +85,24 @@ def timed(*arguments: object) -> float:
     return time.perf_counter() - started
 
 
+def time_both(study: Path, folder: Path) -> tuple[float, float]:
+    folder.mkdir()
+    ours = timed("-m", "fedsim", "run", study, "--out", folder / "ours")
+    theirs = timed(__file__, "--on-flower", study, folder / "theirs")
+    weights = "arms/federated/seed-0/model/model.safetensors"
+    if (folder / "ours" / weights).read_bytes() != (folder / "theirs" / weights).read_bytes():
+        sys.exit("The two simulators trained different models.")
+    print(f"fedsim {ours:.1f} s, Flower {theirs:.1f} s", flush=True)
+    return ours, theirs
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--sites", type=int, default=50)
     parser.add_argument("--rounds", type=int, default=20)
     parser.add_argument("--patients", type=int, default=2_000)
     parser.add_argument("--preset", default="default")
+    parser.add_argument("--runs", type=int, default=3, help="of each, in turns")
     parser.add_argument("--on-flower", nargs=2, type=Path, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.on_flower:
@@ -108,13 +120,22 @@ def main() -> None:
             "arms": {"federated": {"model": {"preset": options.preset}, "strategy": "fedavg"}},
         }
         (folder / "study.yaml").write_text(yaml.safe_dump(study))
-        timed("-m", "fedsim", "data", "inspect", folder / "study.yaml")  # fills the cache
-        ours = timed("-m", "fedsim", "run", folder / "study.yaml", "--out", folder / "ours")
-        theirs = timed(__file__, "--on-flower", folder / "study.yaml", folder / "theirs")
-        weights = "arms/federated/seed-0/model/model.safetensors"
-        if (folder / "ours" / weights).read_bytes() != (folder / "theirs" / weights).read_bytes():
-            sys.exit("The two simulators trained different models.")
-    print(f"fedsim {ours:.1f} s, Flower {theirs:.1f} s: {theirs / ours:.1f} times as fast, same weights")
+        # One round caches the cohort and the compiled kernels, for both.
+        timed(
+            "-m",
+            "fedsim",
+            "run",
+            folder / "study.yaml",
+            "--set",
+            "training.rounds=1",
+            "--out",
+            folder / "warm",
+        )
+        pairs = [time_both(folder / "study.yaml", folder / str(run)) for run in range(options.runs)]
+    ours, theirs = map(statistics.median, zip(*pairs, strict=True))
+    ratios = sorted(flower / fedsim for fedsim, flower in pairs)
+    print(f"Medians: fedsim {ours:.1f} s, Flower {theirs:.1f} s, with the same weights")
+    print(f"Ratio: {statistics.median(ratios):.2f} ({ratios[0]:.2f} to {ratios[-1]:.2f})")
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Protocol, cast, runtime_checkable
+from typing import Protocol, cast
 
 import torch
 from torch import Tensor
@@ -19,7 +19,6 @@ _MAX_GRADIENT_NORM = 5.0
 Step = tuple[Tensor, Callable[[Tensor], Tensor]]
 
 
-@runtime_checkable
 class DrawsSteps(Protocol):
     """A model that chooses its own samples and targets, in place of a shuffled pass."""
 
@@ -57,8 +56,8 @@ class Trainer:
         # Batches of equal size: a last batch of two patients would take a full-sized step on noise.
         count = -(-len(batch) // self.batch_size)
         shuffled = torch.randperm(len(batch)).to(labels.device).tensor_split(count)
-        if isinstance(self.model, DrawsSteps):
-            return self.model.draw_steps(batch, labels, [len(rows) for rows in shuffled])
+        if hasattr(self.model, "draw_steps"):
+            return cast(DrawsSteps, self.model).draw_steps(batch, labels, [len(rows) for rows in shuffled])
         return ((rows, partial(self.model.loss, labels=labels[rows])) for rows in shuffled)
 
     def _nearest_prototype(self, batch: Batch) -> Tensor:

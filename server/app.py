@@ -32,7 +32,10 @@ def run_job(job: Job, grid: Grid) -> None:
             share = (federations_done + stages_done / len(job.stages)) / len(federations)
             write_file(folder.progress, f"{share:.4f}".encode())
 
-        federation = Federation(job, sites, members, Checkpoints(folder.work / f"federation-{index}"))
+        first_period = job.first_period and job.first_period / f"{index}.safetensors"
+        federation = Federation(
+            job, sites, members, Checkpoints(folder.work / f"federation-{index}", first_period)
+        )
         for stage, result in enumerate(federation.run(report)):
             scores[stage].append(result.scores)
             logs.append(result.log)

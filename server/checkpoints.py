@@ -23,6 +23,7 @@ class RoundState:
     best_round: int = 0
     rejected: list[str] = field(default_factory=list)  # replies that a robust strategy went on without
     validation_losses: list[float] = field(default_factory=list)
+    cost: dict[str, float] = field(default_factory=dict)  # of the period so far
 
 
 @dataclass
@@ -38,25 +39,25 @@ State = TypeVar("State", RoundState, StageResult)
 
 
 class Checkpoints:
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, folder: Path, first_period: Path | None = None) -> None:
+        """`first_period` is a file for that period's last round, shared with arms that train the same."""
+        self._folder, self._first_period = folder, first_period
 
     def _path(self, kind: type[State], stage: int) -> Path:
         return self._folder / f"{kind.__name__}-{stage}.safetensors"
 
     def save(self, stage: int, state: State) -> None:
-        packet = Packet()
-        for part in fields(state):
-            if part.type == Arrays:
-                packet.arrays.update(with_prefix(part.name, getattr(state, part.name)))
-            else:
-                packet.fields[part.name] = getattr(state, part.name)
-        write_file(self._path(type(state), stage), packet.to_bytes())
+        write_file(self._path(type(state), stage), _pack(state))
         if isinstance(state, StageResult):
             self._path(RoundState, stage).unlink(missing_ok=True)
 
+    def share(self, stage: int, finished: RoundState) -> None:
+        if stage == 0 and self._first_period is not None:
+            write_file(self._first_period, _pack(finished))
+
     def load(self, kind: type[State], stage: int) -> State | None:
-        path = self._path(kind, stage)
+        shared = self._first_period if (kind, stage) == (RoundState, 0) else None
+        path = shared if shared is not None and shared.exists() else self._path(kind, stage)
         if not path.exists():
             return None
         packet = Packet.from_bytes(path.read_bytes())
@@ -65,3 +66,13 @@ class Checkpoints:
         }
         packet.fields.update(arrays)
         return kind(**packet.fields)
+
+
+def _pack(state: RoundState | StageResult) -> bytes:
+    packet = Packet()
+    for part in fields(state):
+        if part.type == Arrays:
+            packet.arrays.update(with_prefix(part.name, getattr(state, part.name)))
+        else:
+            packet.fields[part.name] = getattr(state, part.name)
+    return packet.to_bytes()

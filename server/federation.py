@@ -1,6 +1,5 @@
 """One loop for every arm: a set of sites learns a model, stage by stage."""
 
-import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -13,6 +12,7 @@ from fedsim.protocol.messages import Action, Attendance, Consolidation, Task
 from fedsim.seeding import derive_seed
 from fedsim.server.checkpoints import Checkpoints, RoundState, StageResult
 from fedsim.server.job import Job
+from fedsim.server.meter import Meter
 from fedsim.server.prototypes import first_prototypes
 from fedsim.server.replies import Form, forms_of
 from fedsim.server.rounds import Rounds
@@ -36,7 +36,8 @@ class Federation:
             yield result
 
     def _stage(self, task: Task, weights: Arrays, report: Callable[[float], None]) -> StageResult:
-        started, sites = time.perf_counter(), self._sites
+        sites = self._sites
+        sites.meter = Meter()
         log: dict[str, Any] = {"sites": list(self._members), "period": task.period}
         if not weights or task.memory is None or task.memory.learns_after_first_period:
             weights = self._learn(task, weights, log, report)
@@ -47,8 +48,7 @@ class Federation:
             }
             log["gate"] = {site: report for site, report in reports.items() if report}
         weights, scores = assess(sites, self._members, task, weights)
-        log |= sites.take_log()
-        return StageResult(weights, scores, log | {"seconds": round(time.perf_counter() - started, 3)})
+        return StageResult(weights, scores, log | sites.meter.read())
 
     def _learn(
         self, task: Task, weights: Arrays, log: dict[str, Any], report: Callable[[float], None]
@@ -56,6 +56,7 @@ class Federation:
         with seeded(derive_seed(task.seed, "first weights")):
             model = task.model.build(self._job.features)
         state = self._checkpoints.load(RoundState, task.stage) or self._open_period(model, task, weights)
+        self._sites.meter.add(state.cost)
         log |= {
             "samples": state.samples,
             "sat_out": [
@@ -69,11 +70,13 @@ class Federation:
             return state.current | reply.arrays({"fitted": Form(np.uint8, (None,))})
 
         def after_round(share_done: float) -> None:
+            state.cost = self._sites.meter.read()
             self._checkpoints.save(task.stage, state)
             report(task.stage + share_done)
 
         rounds = Rounds(self._sites, self._members, self._job.arm, task, list(model.learned_weights()))
         weights = rounds.run(state, after_round)
+        self._checkpoints.share(task.stage, state)
         log |= {
             "rounds": state.rounds,
             "kept_round": state.best_round or state.rounds,

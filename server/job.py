@@ -29,6 +29,7 @@ class Job(Settings):
     data: dict[str, Any]
     nodes: dict[str, int]  # each site's Flower node; a centralized arm has the one site `all`
     out: Path
+    first_period: Path | None = None  # a folder in common with the arms that start as this one does
 
     @property
     def folder(self) -> JobFolder:

@@ -1,11 +1,11 @@
 """Asking hospitals by name, over any Flower Grid."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any
 
 from fedsim.models.samples import Arrays
 from fedsim.protocol.flower import Grid, Message, packed_content, to_content
 from fedsim.protocol.messages import FAULT_CAUSES, Action, Fault, Packet, Task
+from fedsim.server.meter import Meter
 from fedsim.server.replies import BadReply, Reply
 
 # The error code by which a Grid says that a quorum lets the study go on without a site's reply.
@@ -15,7 +15,7 @@ EXCUSED = 200
 class Sites:
     def __init__(self, grid: Grid, nodes: Mapping[str, int]) -> None:
         self._grid, self._nodes = grid, nodes
-        self.bytes_to_sites = self.bytes_from_sites = 0
+        self.meter = Meter()
 
     def ask(
         self, names: Iterable[str], action: Action, task: Task, weights: Arrays | None = None
@@ -25,18 +25,12 @@ class Sites:
         content = to_content(Packet(task.model_dump(mode="json"), weights or {}))
         requests = [Message(content, self._nodes[name], action.value) for name in names]
         answers = {answer.metadata.src_node_id: answer for answer in self._grid.send_and_receive(requests)}
-        self.bytes_to_sites += len(names) * len(packed_content(content))
+        self.meter.add({"bytes_to_sites": len(names) * len(packed_content(content))})
         occasion = f"{action.name.lower()}, period {task.period}, round {task.round + 1}"
         by_name = {name: answers.get(self._nodes[name]) for name in names}
         return [
             self._open(name, occasion, answer) for name, answer in by_name.items() if not _excused(answer)
         ]
-
-    def take_log(self) -> dict[str, Any]:
-        """The traffic since the last call."""
-        log = {"bytes_to_sites": self.bytes_to_sites, "bytes_from_sites": self.bytes_from_sites}
-        self.bytes_to_sites = self.bytes_from_sites = 0
-        return log
 
     def _open(self, site: str, occasion: str, answer: Message | None) -> Reply:
         if answer is None:
@@ -54,7 +48,7 @@ class Sites:
             packet = Packet.from_bytes(packed)
         except Exception:  # Flower, safetensors and json each have their own errors for this
             raise BadReply(f"site {site} sent an unreadable reply ({occasion}).") from None
-        self.bytes_from_sites += len(packed)
+        self.meter.add({"bytes_from_sites": len(packed)})
         return Reply(site, occasion, packet)
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, cast
 
 from fedsim.data.source import Source
+from fedsim.errors import FedsimError
 from fedsim.models.settings import find_spelling, not_one_of
 from fedsim.registry import MEMORIES, MODELS, SOURCES, STRATEGIES, Registry, is_import_path
 from fedsim.scenario.arm import Arm, Training
@@ -17,6 +18,7 @@ from fedsim.scenario.outline import ArmOutline, Options, Outline
 from fedsim.scenario.sweep import Sweep, variants
 
 # For each choice of an arm: its registry, and the section that holds options shared between arms.
+_FIRST_DIGESTS: dict[type, str] = {}
 _CHOICES: dict[str, tuple[Registry, str]] = {
     "model": (MODELS, "models"),
     "memory": (MEMORIES, "memories"),
@@ -98,14 +100,24 @@ class Resolver:
                     merged = self._shared.get((choice, options["name"]), {}) | options
                     resolved[choice] = registry.load(options["name"]).model_validate(merged)
         if is_import_path(resolved["model"].name):
-            code = Path(inspect.getfile(type(resolved["model"]))).read_bytes()
-            resolved["model_code"] = hashlib.sha256(code).hexdigest()
+            resolved["model_code"] = _code_digest(type(resolved["model"]))
         with document.checking("arms", name, "training", written_at=written_at):
             resolved["training"] = Training.model_validate(
                 self._outline.training.model_dump() | outline.training
             )
         with document.checking("arms", name, written_at=written_at):
             return Arm.model_validate(resolved)
+
+
+def _code_digest(settings: type) -> str:
+    """Workers import the file afresh, so this process may not go on with an older version of it."""
+    digest = hashlib.sha256(Path(inspect.getfile(settings)).read_bytes()).hexdigest()
+    if digest != _FIRST_DIGESTS.setdefault(settings, digest):
+        raise FedsimError(
+            f"{inspect.getfile(settings)} has changed since Python imported it. "
+            "Reload it with importlib.reload, or restart Python."
+        )
+    return digest
 
 
 def _keys_for(arm: ArmOutline, sweep: Sweep) -> Sweep:

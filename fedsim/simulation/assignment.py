@@ -1,10 +1,14 @@
 """A job with all that a worker needs to run it."""
 
+import hashlib
+from collections import Counter
 from pathlib import Path
+from typing import Any
 
 from fedsim.data.cache import prepared
 from fedsim.data.cohort import Cohort, open_cohort
 from fedsim.errors import FedsimError
+from fedsim.layout import SHARED_WORK
 from fedsim.models.settings import Settings
 from fedsim.scenario.load import Scenario
 from fedsim.server.job import Job, plan_jobs
@@ -68,4 +72,16 @@ def assign(
             Assignment(job=job, cohort=cohort, device=device)
             for job in plan_jobs(alone, descriptions[cohort], out)
         ]
-    return assignments
+    return _sharing_first_periods(assignments, out)
+
+
+def _sharing_first_periods(assignments: list[Assignment], out: Path) -> list[Assignment]:
+    """A memory has nothing to go over in the first period, so arms that differ only in it train the same."""
+    arm_and_place: Any = {"name": True, "out": True, "arm": {"memory"}}
+    starts = [f"{each.cohort.name} {each.job.model_dump_json(exclude=arm_and_place)}" for each in assignments]
+    counts, shared = Counter(starts), []
+    for each, start in zip(assignments, starts, strict=True):
+        worthwhile = counts[start] > 1 and each.job.arm.arrival == "incremental"
+        folder = out / SHARED_WORK / hashlib.sha256(start.encode()).hexdigest() if worthwhile else None
+        shared.append(each.model_copy(update={"job": each.job.model_copy(update={"first_period": folder})}))
+    return shared

@@ -30,13 +30,19 @@ class EmbeddedRay:
 
     def connect(self, give_up: Event) -> bool:
         """Waits until Ray is up, and returns whether it is."""
-        while not (self.home / "address").exists():
-            if self.head.poll() is not None:
-                cause = (self.home / "errors").read_text().strip().rpartition("\n")[2]
-                warnings.warn(f"Ray did not start, so the jobs run one by one. {cause}", stacklevel=1)
-                return False
-            if give_up.wait(_SECONDS_BETWEEN_LOOKS):
-                return False
+        try:
+            while not (self.home / "address").exists():
+                if self.head.poll() is not None:
+                    raise ConnectionError((self.home / "errors").read_text().strip().rpartition("\n")[2])
+                if give_up.wait(_SECONDS_BETWEEN_LOOKS):
+                    return False
+            self._join()
+        except (ConnectionError, RuntimeError) as error:
+            warnings.warn(f"Ray did not start, so the jobs run one by one. {error}", stacklevel=1)
+            return False
+        return True
+
+    def _join(self) -> None:
         import ray
         from ray._private import ray_constants
 
@@ -45,7 +51,6 @@ class EmbeddedRay:
         # The constant is patched for a caller who imported Ray before the switch was set.
         with mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False):
             ray.init((self.home / "address").read_text(), logging_level=logging.ERROR, log_to_driver=False)
-        return True
 
 
 @contextmanager

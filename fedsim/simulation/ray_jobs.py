@@ -50,7 +50,10 @@ def _moved_to(
     scratch: Path, assignment: Assignment, cohort: Files, archive: Any
 ) -> tuple[Assignment, Mirror]:
     """The assignment on this node's own disk, with whatever an earlier attempt left."""
-    home, job = assignment.job.folder.root, assignment.job.model_copy(update={"out": scratch})
+    home, job = (
+        assignment.job.folder.root,
+        assignment.job.model_copy(update={"out": scratch, "first_period": None}),
+    )
     write_files(scratch / "cohort", cohort)
     write_files(job.folder.root, ray.get(archive.read.remote(home)))
     mirror = Mirror(

@@ -1,5 +1,6 @@
 """Prepares a study's data, runs its (arm, seed) jobs, and gathers their results."""
 
+import shutil
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
@@ -13,6 +14,7 @@ from rich.console import Console
 from fedsim.compute import choose_device
 from fedsim.data.cohort import open_cohort
 from fedsim.errors import FedsimError
+from fedsim.layout import SHARED_WORK
 from fedsim.report.page import write_report
 from fedsim.results.progress import showing_progress
 from fedsim.results.run_folder import claimed, default_folder, run_record, write_record
@@ -71,6 +73,7 @@ def run_study(
             )
         failures = {job.name: _explain(job, failure) for job, failure in ended if failure is not None}
 
+        shutil.rmtree(out / SHARED_WORK, ignore_errors=True)
         results = write_tables(out, record, [arm for arm in scenario.arms if arm not in failures])
         write_record(out, record | {"status": "failed" if failures else "finished", "failed_arms": failures})
         write_report(out)

@@ -1,5 +1,8 @@
 """Copies and matrix products on arrays of Lanes. An operand may have more rows than the result needs."""
 
+import functools
+import math
+
 import numpy as np
 
 from fedsim.models.kernels.lanes import (
@@ -39,12 +42,30 @@ def sigmoid(value: Lanes) -> Lanes:
     return 1.0 / (1.0 + exp(-1.0 * value))
 
 
-def tiled(weight: Array) -> Array:
-    """From [..., row, column] to the order in which `transform` reads a weight, with rows of zeros added."""
-    *outer, rows, columns = weight.shape
-    tiles = np.zeros((*outer, -(-rows // _ROWS) * _ROWS, columns), weight.dtype)
-    tiles[..., :rows, :] = weight
-    return np.ascontiguousarray(tiles.reshape(*outer, tiles.shape[-2] // _ROWS, _ROWS, columns).mT)
+def tiled(weight: Array, transposed_columns: int | None = None) -> Array:
+    """A weight [..., row, column], or the transpose of its first columns, as `transform` reads it.
+
+    Bfloat16 comes as int16, and leaves in pairs.
+    """
+    depth = 4 // weight.itemsize
+    tiles = weight.take(_tile_order(weight.shape, transposed_columns, depth), mode="wrap")
+    return tiles.view(np.float32 if depth == 1 else np.int32)
+
+
+@functools.lru_cache(maxsize=32)
+def _tile_order(shape: tuple[int, ...], transposed_columns: int | None, depth: int) -> Array:
+    """Padding repeats the edge. Its rows are never stored, and its half of a pair meets a zero."""
+    order = np.arange(math.prod(shape)).reshape(shape)
+    if transposed_columns is not None:
+        order = order[..., :transposed_columns].mT
+    *outer, rows, columns = order.shape
+    tiles, pairs = -(-rows // _ROWS), -(-columns // depth)
+    order = np.pad(order, [*[(0, 0)] * len(outer), (0, -rows % _ROWS), (0, -columns % depth)], "edge")
+    return (
+        order.reshape(*outer, tiles, _ROWS, pairs, depth)
+        .swapaxes(-2, -3)
+        .reshape(*outer, tiles, pairs, _ROWS * depth)
+    )
 
 
 @subroutine

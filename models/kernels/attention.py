@@ -193,6 +193,6 @@ class Attention(torch.autograd.Function):
         scratch = [*[(features, size)] * 6, *[(features, features)] * 2, (flat,), (2 * size,)]
         scratch += [*[(steps, flat | 1)] * 2, (steps, width | 1), *[(steps, features, size)] * 2]
         rows = [query, h.flatten(1, 2), *upstream, by_query, by_h.flatten(1, 2), by_gain]
-        shared = [*map(tiled, matrices[:2]), *(tiled(matrix.mT) for matrix in matrices), gain]
+        shared = [*map(tiled, matrices[:2]), *(tiled(matrix, matrix.shape[-1]) for matrix in matrices), gain]
         launch(_backward, rows, by_weights, shared, scratch)
         return by_query, by_h, *(torch.from_numpy(part.sum(0)) for part in by_weights), by_gain.sum()

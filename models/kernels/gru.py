@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from fedsim.models.kernels.algebra import read, sigmoid, tiled, transform, weight_gradient, write
 from fedsim.models.kernels.lanes import HAS_PAIRS, Block, load, put, store, zero
@@ -102,13 +101,6 @@ def _backward(
         weight_gradient(by_gates[3 * size :], earlier, by_state_weight[group, 2 * size :])
 
 
-def _as_weight(weight: Tensor, halved: bool) -> Array:
-    if not halved:
-        return tiled(weight.detach().numpy())
-    even = functional.pad(weight.detach().bfloat16(), (0, weight.shape[2] % 2))
-    return tiled(even.contiguous().view(torch.int32).numpy())
-
-
 def _working(plain: list[Shape], operands: list[Shape], halved: bool) -> tuple[list[Shape], list[Shape]]:
     return (plain, operands) if halved else (plain + operands, [])
 
@@ -126,27 +118,25 @@ class Recurrence(torch.autograd.Function):
         states = inputs.new_empty(steps, groups, size, samples)
         # When scoring, every step's gates go to one place.
         gates = new_lanes(block_count(samples), groups * steps if any(ctx.needs_input_grad) else 1, 4 * size)
-        weights = [_as_weight(weight, halved) for weight in (input_weight, state_weight)]
+        weights = [weight.detach().contiguous() for weight in (input_weight, state_weight)]
+        ctx.weights = [
+            (weight.bfloat16().view(torch.int16) if halved else weight).numpy() for weight in weights
+        ]
         working = _working([(size,), (3 * size,), (3 * size,)], [(input_size + 1,), (size + 1,)], halved)
-        launch(_forward, [inputs, states], [gates], weights, *working)
-        ctx.save_for_backward(
-            inputs, states, torch.from_numpy(gates.view(np.uint8)), input_weight, state_weight
-        )
+        launch(_forward, [inputs, states], [gates], list(map(tiled, ctx.weights)), *working)
+        ctx.save_for_backward(inputs, states, torch.from_numpy(gates.view(np.uint8)))
         ctx.halved = halved
         return states
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, Tensor, Tensor, None]:
-        inputs, states, kept, *weights = ctx.saved_tensors
+        inputs, states, kept = ctx.saved_tensors
         gates = kept.numpy().view(LANES_DTYPE)
         steps, groups, size, samples = states.shape
         wanted = inputs.shape[2] if ctx.needs_input_grad[0] else 0
         by_inputs = inputs.new_empty(steps, groups, wanted, samples)
-        by_weights = [np.empty((len(gates), *weight.shape), np.float32) for weight in weights]
-        transposed = [
-            _as_weight(weight[:, :, :columns].mT, ctx.halved)
-            for weight, columns in zip(weights, (wanted, size), strict=True)
-        ]
+        by_weights = [np.empty((len(gates), *weight.shape), np.float32) for weight in ctx.weights]
+        transposed = list(map(tiled, ctx.weights, (wanted, size)))
         by_step = [(rows, steps) for rows in (inputs.shape[2] + 1, size + 1, 4 * size)]
         working = _working([(wanted,), (size,), (size,)], [(3 * size,), (3 * size,), *by_step], ctx.halved)
         launch(_backward, [inputs, states, upstream, by_inputs], [gates, *by_weights], transposed, *working)

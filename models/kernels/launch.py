@@ -35,7 +35,7 @@ def new_lanes(*shape: int) -> Array:
     """Room for Lanes, each on one cache line. NumPy asks for huge pages, which torch does not."""
     size = 4 * LANES
     memory = np.empty(size * (math.prod(shape) + 1), np.uint8)
-    return np.ndarray(shape, LANES_DTYPE, memory, -memory.ctypes.data % size)
+    return np.ndarray(shape, LANES_DTYPE, memory, -memory.__array_interface__["data"][0] % size)
 
 
 def launch(

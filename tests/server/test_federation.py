@@ -168,6 +168,14 @@ def test_a_job_stopped_after_any_message_resumes_to_the_same_files(strategy, tmp
         whole.model() / "model.safetensors"
     ).read_bytes()
     assert resumed.scores.read_bytes() == whole.scores.read_bytes()
+    traffic = [
+        [
+            (stage["bytes_to_sites"], stage["bytes_from_sites"])
+            for stage in json.loads(log.read_text())["stages"]
+        ]
+        for log in (resumed.log, whole.log)
+    ]
+    assert traffic[0] == traffic[1]
 
 
 def test_a_site_that_has_left_trains_no_more_even_on_its_old_records(tmp_path):

@@ -13,6 +13,8 @@ from pathlib import Path
 import psutil
 import pytest
 
+import fedsim
+
 CLUSTER = Path(__file__).with_name("two_node_cluster.py")
 
 
@@ -64,9 +66,6 @@ class Launcher:
                 found += [process] if title in "".join(process.cmdline()[:1]) else []
         return found
 
-    def training(self):
-        return any((self.folder / "out").glob("arms/replay/*/work/federation-0/RoundState-*"))
-
 
 @pytest.fixture
 def launcher(tmp_path):
@@ -90,8 +89,7 @@ def is_loopback(address):
 
 def test_two_jobs_give_the_same_files_as_one_and_stay_on_loopback(launcher, study, differing_files):
     process = launcher.fedsim(study, "--jobs", 2)
-    wait_for(launcher.training)
-    launcher.note_descendants(process)
+    wait_for(lambda: launcher.note_descendants(process) and launcher.running("ray::"))
     sockets = []
     for member in launcher.alive():
         with contextlib.suppress(psutil.NoSuchProcess):
@@ -122,15 +120,26 @@ def test_a_run_resumes_after_ctrl_c_and_after_kill_9(launcher, study, differing_
     assert differing_files(launcher.folder / "out") == []
 
 
-def test_sites_on_actors_give_the_same_files_even_if_an_actor_dies(launcher, study, differing_files):
-    longer = "--arm", "replay", "--set", "training.period_rounds=100"
+def test_workers_and_site_actors_give_the_same_files_even_if_they_die(launcher, study, differing_files):
+    """The caller takes the long job, a worker takes the others, and its core then goes to an actor."""
+    longer = "--set", "training.period_rounds=200"
     process = launcher.fedsim(study, *longer, "--jobs", 2)
-    wait_for(lambda: launcher.note_descendants(process) and launcher.running("_SiteWorker.answer"))
-    time.sleep(0.5)
-    for actor in launcher.running("_SiteWorker"):
-        actor.kill()
+    for title in "ray::_simulate", "_SiteWorker.answer":
+        for worker in wait_for(
+            lambda title=title: launcher.note_descendants(process) and launcher.running(title)
+        ):
+            worker.kill()
     finish(process)
-    finish(launcher.start("-m", "fedsim", "run", study, *longer, "--jobs", 1, "--out", "alone"))
+    assert (
+        differing_files(launcher.folder / "out", "local")
+        == differing_files(launcher.folder / "out", "trees")
+        == []
+    )
+    finish(
+        launcher.start(
+            "-m", "fedsim", "run", study, *longer, "--arm", "replay", "--jobs", 1, "--out", "alone"
+        )
+    )
     weights = "arms/replay/seed-0/model/model.safetensors"
     assert (launcher.folder / "out" / weights).read_bytes() == (
         launcher.folder / "alone" / weights
@@ -153,3 +162,54 @@ def test_a_two_node_cluster_gives_the_same_files_though_a_worker_is_killed(launc
     finish(cluster)
     assert differing_files(launcher.folder / "out") == []
     assert not list(launcher.folder.glob("out/arms/*/*/work"))
+
+
+STRANGER = """
+import os, sys, threading
+from fedsim.simulation.embedded_ray import embedded_ray
+
+for attempt in range(2):
+    with embedded_ray(1) as embedded:
+        assert embedded.connect(threading.Event())
+        import ray, subprocess
+
+        assert ray.get(ray.remote(lambda: 7).remote()) == 7
+        address = ray.get_runtime_context().gcs_address
+        ask = [sys.executable, "-c", f"import ray; ray._raylet.GcsClient({address!r}).get_all_node_info()"]
+        for token in os.environ["RAY_AUTH_TOKEN"], "another":
+            environment = os.environ | {"RAY_AUTH_TOKEN": token, "RAY_py_gcs_connect_timeout_s": "1"}
+            answer = subprocess.run(ask, env=environment, capture_output=True, text=True)
+            assert answer.returncode == 0 or "token" in answer.stderr, answer.stderr
+            print("refused" if answer.returncode else "let in")
+    assert "RAY_AUTH_TOKEN" not in os.environ and not ray.is_initialized()
+"""
+
+
+def test_each_embedded_ray_of_a_process_lets_in_only_its_own_token(launcher):
+    assert finish(launcher.start("-c", STRANGER)).splitlines() == ["let in", "refused"] * 2
+
+
+def test_a_run_goes_on_alone_if_ray_does_not_start(study, tmp_path, differing_files, monkeypatch):
+    monkeypatch.setenv("RAY_OVERRIDE_RESOURCES", "not json")
+    with pytest.warns(UserWarning, match="Ray did not start"):
+        fedsim.run(study, out=tmp_path, jobs=2, quiet=True)
+    assert differing_files(tmp_path) == []
+
+
+CALLERS_RAY = """
+import sys, threading, fedsim
+from fedsim.simulation.embedded_ray import embedded_ray
+
+with embedded_ray(1) as callers:
+    callers.connect(threading.Event())
+    fedsim.run(sys.argv[1], out="out", jobs=2, quiet=True)
+    assert sys.modules["ray"].is_initialized()
+"""
+
+
+def test_a_ray_that_the_caller_joined_is_used_and_left_running(launcher, study, differing_files):
+    process = launcher.start("-c", CALLERS_RAY, study)
+    wait_for(lambda: launcher.note_descendants(process) and launcher.running("ray::_simulate"))
+    assert len(launcher.running("raylet")) == 1
+    finish(process)
+    assert differing_files(launcher.folder / "out") == []

@@ -2,6 +2,7 @@ import json
 import re
 import shutil
 import socket
+import sys
 from pathlib import Path
 
 import pandas as pd
@@ -144,7 +145,9 @@ def test_the_documented_model_runs_by_import_path_and_a_changed_one_is_a_new_run
     )
     assert command(study, *choices).exit_code == 0
     assert pd.read_csv("out/summary.csv")["auroc"][0] > 0.65
-    (tmp_path / "my_model.py").write_text(code.replace("ReLU", "Tanh"))
+    (tmp_path / "my_model.py").write_text(code.replace("ReLU", "Sigmoid"))
+    assert "has changed since Python imported it" in command(study, *choices).output
+    del sys.modules["my_model"]
     assert "Choose another --out" in command(study, *choices).output
 
 
