@@ -52,15 +52,16 @@ class GroupedGRU(nn.Module):
 
     def forward(self, inputs: Tensor) -> Tensor:
         """From [step, group, input, sample] to [step, group, size, sample]."""
+        if inputs.shape[1:3] != self.input_weight.shape[::2]:  # the kernels check no bounds
+            raise ValueError(f"these GRUs cannot read inputs of shape {tuple(inputs.shape)}")
+        weights: tuple[Tensor, ...] = self.input_weight, self.state_weight, self.input_bias, self.state_bias
         if kernels.can_take(inputs):
             from fedsim.models.kernels.gru import Recurrence
 
-            of_input = torch.cat([self.input_weight, self.input_bias], 2)
-            of_state = torch.cat([self.state_weight, self.state_bias], 2)
-            may_halve = self.may_halve and self.training
-            states: Tensor = Recurrence.apply(inputs, of_input, of_state, may_halve)  # type: ignore[no-untyped-call]
+            if not torch.is_grad_enabled():  # a Function would still be told that gradients are needed
+                weights = tuple(weight.detach() for weight in weights)
+            states: Tensor = Recurrence.apply(self.may_halve and self.training, inputs, *weights)  # type: ignore[no-untyped-call]
             return states
         together = max(1, _LARGEST_JOINED_SIZE // self.state_weight.shape[2])
-        weights = self.input_weight, self.state_weight, self.input_bias, self.state_bias
         parts = zip(inputs.split(together, 1), *(weight.split(together) for weight in weights), strict=True)
         return torch.cat([_as_one_gru(*part) for part in parts], 1)

@@ -6,9 +6,11 @@ from pathlib import Path
 from typing import Any
 
 import ray
+import torch
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from fedsim.compute import repeatable
+from fedsim.models.grouped_gru import GroupedGRU
 from fedsim.protocol.flower import Message
 from fedsim.registry import allowing_import_paths
 from fedsim.simulation.assignment import Assignment
@@ -22,12 +24,14 @@ def on_this_node() -> NodeAffinitySchedulingStrategy:
 
 class _SiteWorker:
     def __init__(self, device: str, import_folders: Sequence[Path], errors: Path) -> None:
+        self._device = device
         self._import_folders, self._for_life = import_folders, ExitStack()
         self._for_life.enter_context(repeatable(device))
         self._for_life.enter_context(logging_to(errors))
 
     def ready(self) -> None:
-        """Returns once the imports are done."""
+        """Does the slow part of a first answer, which the whole round would otherwise wait for."""
+        GroupedGRU(1, 1, 1).to(self._device)(torch.zeros(1, 1, 1, 1, device=self._device))
 
     def answer(self, requests: list[Request]) -> list[Message]:
         with allowing_import_paths(*self._import_folders):

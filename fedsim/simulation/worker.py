@@ -12,7 +12,7 @@ import pyarrow.parquet
 
 from fedsim.clients import app as clients
 from fedsim.compute import repeatable
-from fedsim.data.cohort import Cohort, open_cohort
+from fedsim.data.cohort import ALL, Cohort, open_cohort
 from fedsim.errors import FedsimError
 from fedsim.layout import folder_name
 from fedsim.models.randomness import seeded
@@ -74,7 +74,8 @@ def _write_predictions(job: Job, cohort: Cohort, device: str) -> None:
     risks = np.full(len(stays), np.nan)
     with seeded(0):
         model = job.arm.model.build(job.features).to(device if job.arm.model.averageable else "cpu")
-    for site, covered in stays.groupby("site").indices.items():
+    own_models = job.arm.scope == "local" or getattr(job.arm.strategy, "site_heads", False)
+    for site, covered in stays.groupby("site" if own_models else np.full(len(stays), ALL)).indices.items():
         folder = job.folder.model(str(site) if job.arm.scope == "local" else None)
         if folder.is_dir():
             model.load_weights(read_arrays(folder / WEIGHTS_FILE), str(site))

@@ -85,13 +85,18 @@ def transform(weight: Array, values: Block, out: Block) -> None:
 
 
 @subroutine
-def _tile(left: Block, right: Block, row: int, column: int, sums: Block) -> None:
-    """At an edge, a tile repeats the last row or column."""
+def _edge(first: int, offset: int, count: int) -> int:
+    """A tile repeats the last row or column. Being unsigned spares each index a test for counting back."""
+    return np.uintp(min(first + offset, count - 1))
+
+
+@subroutine
+def _tile(left: Block, right: Block, row: int, column: int, shape: tuple[int, int], sums: Block) -> None:
     for at in range(_SIDE * _SIDE):
         sums[at] = zero()
     for inner in range(left.shape[1]):
         for at in range(_SIDE * _SIDE):
-            i, j = min(row + at // _SIDE, len(left) - 1), min(column + at % _SIDE, len(right) - 1)
+            i, j = _edge(row, at // _SIDE, shape[0]), _edge(column, at % _SIDE, shape[1])
             sums[at] = add_product(sums[at], left[i, inner], right[j, inner])
 
 
@@ -101,9 +106,9 @@ def multiply(left: Block, right: Block, out: Block) -> None:
     sums, (rows, columns) = registers(), out.shape
     for row in range(0, rows, _SIDE):
         for column in range(0, columns, _SIDE):
-            _tile(left[:rows], right[:columns], row, column, sums)
+            _tile(left, right, row, column, out.shape, sums)
             for at in range(_SIDE * _SIDE):
-                out[min(row + at // _SIDE, rows - 1), min(column + at % _SIDE, columns - 1)] = sums[at]
+                out[_edge(row, at // _SIDE, rows), _edge(column, at % _SIDE, columns)] = sums[at]
 
 
 @subroutine
@@ -112,7 +117,7 @@ def weight_gradient(by_result: Block, values: Block, out: Array) -> None:
     sums, (rows, columns) = registers(), out.shape
     for row in range(0, rows, _SIDE):
         for column in range(0, columns, _SIDE):
-            _tile(by_result[:rows], values[:columns], row, column, sums)
+            _tile(by_result, values, row, column, out.shape, sums)
             totals = over_samples(sums)
             for at in range(_SIDE * _SIDE):
-                out[min(row + at // _SIDE, rows - 1), min(column + at % _SIDE, columns - 1)] = totals[at]
+                out[_edge(row, at // _SIDE, rows), _edge(column, at % _SIDE, columns)] = totals[at]

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from fedsim.models.kernels.algebra import multiply, read, tiled, transform, weight_gradient, write
 from fedsim.models.kernels.lanes import Block, exp, larger, load, store, subroutine, zero
-from fedsim.models.kernels.launch import block_count, launch
+from fedsim.models.kernels.launch import block_count, launch, over_blocks
 from fedsim.models.samples import Array
 
 
@@ -165,7 +165,7 @@ def _backward(
 
 
 def _arrays(tensors: Any) -> list[Array]:
-    return [np.ascontiguousarray(tensor.detach().numpy()) for tensor in tensors]
+    return [np.ascontiguousarray(tensor.numpy()) for tensor in tensors]
 
 
 class Attention(torch.autograd.Function):
@@ -195,4 +195,4 @@ class Attention(torch.autograd.Function):
         rows = [query, h.flatten(1, 2), *upstream, by_query, by_h.flatten(1, 2), by_gain]
         shared = [*map(tiled, matrices[:2]), *(tiled(matrix, matrix.shape[-1]) for matrix in matrices), gain]
         launch(_backward, rows, by_weights, shared, scratch)
-        return by_query, by_h, *(torch.from_numpy(part.sum(0)) for part in by_weights), by_gain.sum()
+        return by_query, by_h, *(torch.from_numpy(over_blocks(part)) for part in by_weights), by_gain.sum()

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from fedsim.models.kernels.algebra import read, sigmoid, tiled, transform, weight_gradient, write
 from fedsim.models.kernels.lanes import HAS_PAIRS, Block, load, put, store, zero
-from fedsim.models.kernels.launch import LANES_DTYPE, Shape, block_count, launch, new_lanes
+from fedsim.models.kernels.launch import LANES_DTYPE, Shape, block_count, launch, new_lanes, over_blocks
 from fedsim.models.samples import Array
 
 _HALVED_FROM = 96  # the size from which the products outweigh the conversions
@@ -109,36 +109,33 @@ class Recurrence(torch.autograd.Function):
     """When halved, the matrix products read bfloat16. Sums, gates and states are always float32."""
 
     @staticmethod
-    def forward(
-        ctx: Any, inputs: Tensor, input_weight: Tensor, state_weight: Tensor, may_halve: bool
-    ) -> Tensor:
-        steps, groups, input_size, samples = inputs.shape
-        size = state_weight.shape[2] - 1
-        halved = may_halve and HAS_PAIRS and size >= _HALVED_FROM
+    def forward(ctx: Any, may_halve: bool, inputs: Tensor, *parameters: Tensor) -> Tensor:
+        """`parameters` are the input's weight and the state's, and then their biases."""
+        (steps, groups, input_size, samples), size = inputs.shape, parameters[1].shape[2]
+        ctx.halved = may_halve and HAS_PAIRS and size >= _HALVED_FROM
+        weights = [torch.cat(parameters[first::2], 2) for first in (0, 1)]
+        ctx.weights = [
+            (each.bfloat16().view(torch.int16) if ctx.halved else each).numpy() for each in weights
+        ]
         states = inputs.new_empty(steps, groups, size, samples)
         # When scoring, every step's gates go to one place.
         gates = new_lanes(block_count(samples), groups * steps if any(ctx.needs_input_grad) else 1, 4 * size)
-        weights = [weight.detach().contiguous() for weight in (input_weight, state_weight)]
-        ctx.weights = [
-            (weight.bfloat16().view(torch.int16) if halved else weight).numpy() for weight in weights
-        ]
-        working = _working([(size,), (3 * size,), (3 * size,)], [(input_size + 1,), (size + 1,)], halved)
+        working = _working([(size,), (3 * size,), (3 * size,)], [(input_size + 1,), (size + 1,)], ctx.halved)
         launch(_forward, [inputs, states], [gates], list(map(tiled, ctx.weights)), *working)
         ctx.save_for_backward(inputs, states, torch.from_numpy(gates.view(np.uint8)))
-        ctx.halved = halved
         return states
 
     @staticmethod
-    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, Tensor, Tensor, None]:
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
         inputs, states, kept = ctx.saved_tensors
-        gates = kept.numpy().view(LANES_DTYPE)
-        steps, groups, size, samples = states.shape
-        wanted = inputs.shape[2] if ctx.needs_input_grad[0] else 0
+        gates, (steps, groups, size, samples) = kept.numpy().view(LANES_DTYPE), states.shape
+        wanted = inputs.shape[2] if ctx.needs_input_grad[1] else 0
         by_inputs = inputs.new_empty(steps, groups, wanted, samples)
         by_weights = [np.empty((len(gates), *weight.shape), np.float32) for weight in ctx.weights]
         transposed = list(map(tiled, ctx.weights, (wanted, size)))
         by_step = [(rows, steps) for rows in (inputs.shape[2] + 1, size + 1, 4 * size)]
         working = _working([(wanted,), (size,), (size,)], [(3 * size,), (3 * size,), *by_step], ctx.halved)
         launch(_backward, [inputs, states, upstream, by_inputs], [gates, *by_weights], transposed, *working)
-        by_input_weight, by_state_weight = (torch.from_numpy(parts.sum(0)) for parts in by_weights)
-        return by_inputs if wanted else None, by_input_weight, by_state_weight, None
+        totals = list(map(over_blocks, by_weights))
+        parts = [total[..., :-1] for total in totals] + [total[..., -1:] for total in totals]
+        return None, by_inputs if wanted else None, *map(torch.from_numpy, parts)

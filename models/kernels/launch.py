@@ -25,6 +25,7 @@ LANES_DTYPE, _PAIRS_DTYPE = np.dtype(f"V{4 * LANES}"), np.dtype(f"S{4 * LANES}")
 _ELEMENTS = {"V": lanes_type, "S": pairs_type, "f": types.float32, "i": types.int32}
 
 _NUMBERS_WORTH_A_THREAD = 50_000
+_SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
 
 
 def block_count(samples: int) -> int:
@@ -36,6 +37,14 @@ def new_lanes(*shape: int) -> Array:
     size = 4 * LANES
     memory = np.empty(size * (math.prod(shape) + 1), np.uint8)
     return np.ndarray(shape, LANES_DTYPE, memory, -memory.__array_interface__["data"][0] % size)
+
+
+def over_blocks(parts: Array) -> Array:
+    """The sum, in the first block's place."""
+    total: Array = parts[0]
+    for part in parts[1:]:
+        total += part
+    return total
 
 
 def launch(
@@ -51,7 +60,7 @@ def launch(
     Samples lie last in `by_sample`, and blocks first in `by_block`. `scratch` lists the shapes of working
     arrays of Lanes. Blocks write to no common place, so the number of threads does not change a result.
     """
-    rows = [_samples_adjacent(tensor).numpy() for tensor in by_sample]
+    rows = [(tensor if tensor.stride(-1) == 1 else tensor.contiguous()).numpy() for tensor in by_sample]
     blocks = block_count(rows[0].shape[-1])
     count = max(1, min(threads.get(), blocks, sum(row.size for row in rows) // _NUMBERS_WORTH_A_THREAD))
 
@@ -85,10 +94,6 @@ def _scratch(_user: object, shapes: tuple[Shape, ...], pairs: tuple[Shape, ...])
     return [*(new_lanes(*shape) for shape in shapes), *halved]
 
 
-def _samples_adjacent(tensor: Tensor) -> Tensor:
-    return (tensor if tensor.stride(-1) == 1 else tensor.contiguous()).detach()
-
-
 @functools.cache
 def _helpers() -> ThreadPoolExecutor:
     return ThreadPoolExecutor()
@@ -97,8 +102,7 @@ def _helpers() -> ThreadPoolExecutor:
 @functools.cache
 def _compiled(kernel: Kernel, forms: tuple[tuple[str, int], ...]) -> Any:
     # Numba's cache notices a change to the kernel's own file only, so its name covers the others.
-    sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
-    kernel.__qualname__ = f"{kernel.__name__}_{LANES}_{hashlib.sha256(sources).hexdigest()[:12]}"
+    kernel.__qualname__ = f"{kernel.__name__}_{LANES}_{hashlib.sha256(_SOURCES).hexdigest()[:12]}"
     dispatcher = compiler(kernel, nogil=True)
     with suppress(RuntimeError):  # no folder is writable
         dispatcher.enable_caching()

@@ -127,6 +127,12 @@ def test_extreme_values_saturate():
     assert largest_error(attend(1e6 * query, *others), expected) < 1e-5
 
 
+@pytest.mark.parametrize("shape", [(4, 3, 3, 6), (4, 2, 4, 6)], ids=str)
+def test_inputs_of_another_shape_are_refused(shape):
+    with pytest.raises(ValueError, match="cannot read"):
+        gru_case(4, 2, 3, 5, 6)[0](torch.zeros(shape))
+
+
 def test_a_plain_processor_without_a_c_compiler_passes_too(tmp_path):
     environment = os.environ | {"NUMBA_CPU_NAME": "generic", "NUMBA_CACHE_DIR": str(tmp_path), "PATH": ""}
     command = [sys.executable, "-m", "pytest", __file__, "-k", "not plain_processor"]
