@@ -85,7 +85,7 @@ def transform(weight: Array, values: Block, out: Block) -> None:
 
 
 @subroutine
-def _edge(first: int, offset: int, count: int) -> int:
+def _edge(first: int, offset: int, count: int) -> np.uintp:
     """A tile repeats the last row or column. Being unsigned spares each index a test for counting back."""
     return np.uintp(min(first + offset, count - 1))
 
