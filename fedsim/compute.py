@@ -4,8 +4,9 @@ import ctypes
 import os
 import platform
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
+import joblib
 import torch
 from threadpoolctl import threadpool_limits
 
@@ -40,21 +41,24 @@ def _reuse_freed_memory() -> None:
 
 
 @contextmanager
-def repeatable(device: str, cores: int = 1) -> Iterator[None]:
-    """One thread for the libraries, whose sums depend on how they are divided. The kernels' sums do not."""
-    threads, deterministic = torch.get_num_threads(), torch.are_deterministic_algorithms_enabled()
-    torch.set_num_threads(1)
-    kernel_threads = kernels.threads.set(cores)
+def repeatable(device: str, cores: int | None = 1) -> Iterator[None]:
+    """One thread for the libraries, whose sums depend on how they are divided.
+
+    The kernels' sums do not, so they use `cores`, or with None, all there are.
+    """
     _reuse_freed_memory()
-    if device == "cuda":
-        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
-        torch.use_deterministic_algorithms(True, warn_only=True)
-    try:
-        with threadpool_limits(1):
-            yield
-    finally:
-        torch.set_num_threads(threads)
-        kernels.threads.reset(kernel_threads)
+    with ExitStack() as stack:
+        stack.callback(torch.set_num_threads, torch.get_num_threads())
+        torch.set_num_threads(1)
+        stack.enter_context(threadpool_limits(1))
+        stack.callback(kernels.threads.reset, kernels.threads.set(cores or joblib.cpu_count()))
         if device == "cuda":
-            torch.use_deterministic_algorithms(deterministic)
-            torch.cuda.empty_cache()
+            os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+            stack.callback(torch.cuda.empty_cache)
+            stack.callback(torch.use_deterministic_algorithms, torch.are_deterministic_algorithms_enabled())
+            torch.use_deterministic_algorithms(True, warn_only=True)
+            # By default, cuDNN's recurrent layers round their inputs to ten bits.
+            stack.enter_context(
+                torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False)
+            )
+        yield

@@ -59,7 +59,7 @@ class Predictor:
         new, inputs = prepare_unlabelled(self._source(data, scenario), self.card.features), self.model.inputs
         for note in self._notes(new):
             tell(note)
-        with repeatable("cpu"):
+        with repeatable("cpu", cores=None):
             batch = inputs.encode(inputs.measure(new.samples))
             risks = expit(self.model.log_odds(batch))
             reasons = self._reasons(batch) if explainable(self.card.model) else {}

@@ -26,7 +26,7 @@ def take_part(kit: SiteKit, policy: Policy, tell: Callable[[str], None]) -> None
     errors = logging.FileHandler(policy.out / ERROR_FILE, encoding="utf-8", delay=True)
     logging.basicConfig(handlers=[errors], format="%(asctime)s %(message)s")
     in_use = f"A client already runs in {policy.out}. Stop it, or leave it to its work."
-    with locked(policy.out, in_use), repeatable(device), node.connection.http:
+    with locked(policy.out, in_use), repeatable(device, cores=None), node.connection.http:
         while True:
             with suppress(NotJoined):
                 return _one_session(node, policy, device, tell)

@@ -36,7 +36,7 @@ def _simulate(
             assignment, mirror = _moved_to(scratch, assignment, cohort, archive)
             stack.callback(mirror.copy)
         count = min(shares.site_actors, assignment.parallel_sites - 1)
-        deliver = stack.enter_context(site_actors(assignment, count, shares.gpu, import_folders))
+        deliver = stack.enter_context(site_actors(assignment, count, shares, import_folders))
 
         def courier(requests: list[Request]) -> list[Message]:
             if mirror is not None:

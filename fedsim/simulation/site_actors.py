@@ -15,6 +15,7 @@ from fedsim.protocol.flower import Message
 from fedsim.registry import allowing_import_paths
 from fedsim.simulation.assignment import Assignment
 from fedsim.simulation.grid import Courier, Request, answer_here
+from fedsim.simulation.shares import Shares
 from fedsim.simulation.worker import logging_to
 
 
@@ -23,10 +24,10 @@ def on_this_node() -> NodeAffinitySchedulingStrategy:
 
 
 class _SiteWorker:
-    def __init__(self, device: str, import_folders: Sequence[Path], errors: Path) -> None:
+    def __init__(self, device: str, cores: int, import_folders: Sequence[Path], errors: Path) -> None:
         self._device = device
         self._import_folders, self._for_life = import_folders, ExitStack()
-        self._for_life.enter_context(repeatable(device))
+        self._for_life.enter_context(repeatable(device, cores))
         self._for_life.enter_context(logging_to(errors))
 
     def ready(self) -> None:
@@ -40,13 +41,14 @@ class _SiteWorker:
 
 @contextmanager
 def site_actors(
-    assignment: Assignment, count: int, gpu_share: float, import_folders: Sequence[Path]
+    assignment: Assignment, count: int, shares: Shares, import_folders: Sequence[Path]
 ) -> Iterator[Courier]:
     """Any process can answer any message, so the job starts alone, and goes on without an actor that dies."""
     worker: Any = ray.remote(_SiteWorker)
-    worker = worker.options(num_cpus=1, num_gpus=gpu_share, scheduling_strategy=on_this_node())
+    worker = worker.options(num_cpus=1, num_gpus=shares.gpu, scheduling_strategy=on_this_node())
     actors = [
-        worker.remote(assignment.device, import_folders, assignment.job.folder.errors) for _ in range(count)
+        worker.remote(assignment.device, shares.cores, import_folders, assignment.job.folder.errors)
+        for _ in range(count)
     ]
     starting = {actor.ready.remote(): actor for actor in actors}
     working: list[Any] = []
@@ -58,13 +60,13 @@ def site_actors(
                 for ready in ray.wait(list(starting), num_returns=len(starting), timeout=0)[0]
             )
         # A site stays with one process, which has its samples encoded already.
-        own, *shares = (
+        own, *others = (
             [request for request in requests if request[0].metadata.dst_node_id % (len(working) + 1) == index]
             for index in range(len(working) + 1)
         )
         pending = [
             (actor, share, actor.answer.remote(share))
-            for actor, share in zip(working, shares, strict=True)
+            for actor, share in zip(working, others, strict=True)
             if share
         ]
         replies = answer_here(own)

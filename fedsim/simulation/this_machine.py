@@ -30,13 +30,11 @@ class Team:
         import_folders: tuple[Path, ...],
         ray: EmbeddedRay | None,
     ) -> None:
-        self._waiting, self._shares, self._import_folders, self._ray = (
-            deque(assignments),
-            shares,
-            import_folders,
-            ray,
-        )
-        self._connected, self._called_off, self._stopped = Event(), Event(), Event()
+        self._waiting, self._shares = deque(assignments), shares
+        self._import_folders, self._ray = import_folders, ray
+        self._connected = Event()
+        self._called_off = Event()  # no job is left that Ray could take
+        self._stopped = Event()  # nor are its running jobs wanted
 
     def run(self) -> list[Outcome]:
         outcomes, own = [], self._next()
@@ -77,7 +75,7 @@ class Team:
                     # One even without a spare core: it starts when another job ends.
                     count = min(max(1, self._shares.site_actors), assignment.parallel_sites - 1)
                     with_actors = stack.enter_context(
-                        site_actors(assignment, count, self._shares.gpu, self._import_folders)
+                        site_actors(assignment, count, self._shares, self._import_folders)
                     )
                 return (with_actors or answer_here)(requests)
 
