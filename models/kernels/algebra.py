@@ -5,9 +5,7 @@ import math
 
 import numpy as np
 
-from fedsim.models.kernels.lanes import (
-    Block,
-    Lanes,
+from fedsim.models.kernels.instructions import (
     add_product,
     adjacent,
     exp,
@@ -16,9 +14,9 @@ from fedsim.models.kernels.lanes import (
     put,
     registers,
     store,
-    subroutine,
     zero,
 )
+from fedsim.models.kernels.lanes import Block, Lanes, subroutine
 from fedsim.models.samples import Array
 
 # Tiles hold enough independent sums to keep the multipliers busy.

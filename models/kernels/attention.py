@@ -11,7 +11,8 @@ import torch
 from torch import Tensor
 
 from fedsim.models.kernels.algebra import multiply, read, tiled, transform, weight_gradient, write
-from fedsim.models.kernels.lanes import Block, exp, larger, load, store, subroutine, zero
+from fedsim.models.kernels.instructions import exp, larger, load, store, zero
+from fedsim.models.kernels.lanes import Block, subroutine
 from fedsim.models.kernels.launch import block_count, launch, over_blocks
 from fedsim.models.samples import Array
 
