@@ -16,11 +16,12 @@ from fedsim.models.kernels.instructions import (
     store,
     zero,
 )
-from fedsim.models.kernels.lanes import Block, Lanes, subroutine
+from fedsim.models.kernels.lanes import LANES, Block, Lanes, subroutine
 from fedsim.models.samples import Array
 
 # Tiles hold enough independent sums to keep the multipliers busy.
-_ROWS, _SIDE = 12, 4
+_ROWS, _HIGH = 12, 4
+_WIDE = 4 if LANES == 16 else 3  # without AVX-512, there are only 16 registers
 
 
 @subroutine
@@ -90,11 +91,11 @@ def _edge(first: int, offset: int, count: int) -> np.uintp:
 
 @subroutine
 def _tile(left: Block, right: Block, row: int, column: int, shape: tuple[int, int], sums: Block) -> None:
-    for at in range(_SIDE * _SIDE):
+    for at in range(len(sums)):
         sums[at] = zero()
     for inner in range(left.shape[1]):
-        for at in range(_SIDE * _SIDE):
-            i, j = _edge(row, at // _SIDE, shape[0]), _edge(column, at % _SIDE, shape[1])
+        for at in range(_HIGH * _WIDE):
+            i, j = _edge(row, at // _WIDE, shape[0]), _edge(column, at % _WIDE, shape[1])
             sums[at] = add_product(sums[at], left[i, inner], right[j, inner])
 
 
@@ -102,20 +103,20 @@ def _tile(left: Block, right: Block, row: int, column: int, shape: tuple[int, in
 def multiply(left: Block, right: Block, out: Block) -> None:
     """out = left @ right.T, for each sample."""
     sums, (rows, columns) = registers(), out.shape
-    for row in range(0, rows, _SIDE):
-        for column in range(0, columns, _SIDE):
+    for row in range(0, rows, _HIGH):
+        for column in range(0, columns, _WIDE):
             _tile(left, right, row, column, out.shape, sums)
-            for at in range(_SIDE * _SIDE):
-                out[_edge(row, at // _SIDE, rows), _edge(column, at % _SIDE, columns)] = sums[at]
+            for at in range(_HIGH * _WIDE):
+                out[_edge(row, at // _WIDE, rows), _edge(column, at % _WIDE, columns)] = sums[at]
 
 
 @subroutine
 def weight_gradient(by_result: Block, values: Block, out: Array) -> None:
     """out = by_result @ values.T, summed over the samples. Both are [row, step]."""
     sums, (rows, columns) = registers(), out.shape
-    for row in range(0, rows, _SIDE):
-        for column in range(0, columns, _SIDE):
+    for row in range(0, rows, _HIGH):
+        for column in range(0, columns, _WIDE):
             _tile(by_result, values, row, column, out.shape, sums)
             totals = over_samples(sums)
-            for at in range(_SIDE * _SIDE):
-                out[_edge(row, at // _SIDE, rows), _edge(column, at % _SIDE, columns)] = totals[at]
+            for at in range(_HIGH * _WIDE):
+                out[_edge(row, at // _WIDE, rows), _edge(column, at % _WIDE, columns)] = totals[at]
