@@ -13,7 +13,6 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from threading import Event
-from unittest import mock
 
 from fedsim.offline import silence_flower, silence_ray
 
@@ -43,6 +42,8 @@ class EmbeddedRay:
         return True
 
     def _join(self) -> None:
+        from unittest import mock
+
         import ray
         from ray._private import ray_constants
 

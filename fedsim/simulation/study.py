@@ -11,11 +11,10 @@ from pydantic_core import to_jsonable_python
 from fedsim.errors import FedsimError
 from fedsim.registry import allowing_import_paths
 from fedsim.scenario.load import PathLike, Scenario, find_scenario, load_scenario
-from fedsim.simulation.cluster import already_joined
-from fedsim.simulation.embedded_ray import EmbeddedRay, embedded_ray
 
 if TYPE_CHECKING:
     from fedsim.results.tables import Results
+    from fedsim.simulation.embedded_ray import EmbeddedRay
 
 
 def run(
@@ -58,9 +57,12 @@ def run(
         return run_study(resolved, folder, machines, invocation, Console(quiet=quiet))
 
 
-def _own_ray(scenario: Scenario, jobs: int | None) -> AbstractContextManager[EmbeddedRay | None]:
+def _own_ray(scenario: Scenario, jobs: int | None) -> AbstractContextManager["EmbeddedRay | None"]:
     """Ray starts on a spare core while this process loads its libraries and the data."""
     import joblib
+
+    from fedsim.simulation.cluster import already_joined
+    from fedsim.simulation.embedded_ray import embedded_ray
 
     workers, arms = (jobs or joblib.cpu_count()) - 1, scenario.arms.values()
     divisible = len(arms) * len(scenario.seeds) > 1 or any(arm.scope == "federated" for arm in arms)
