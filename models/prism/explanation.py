@@ -35,7 +35,7 @@ def explain(model: Model, batch: Batch) -> Explanation:
     attention = batch.static.new_zeros((features, features), dtype=torch.float64)
 
     def confidence_and_nearest(part: Batch) -> Tensor:
-        last_h = part.at_last_step(prism.embedding(part).permute(3, 0, 1, 2))
+        last_h = part.at_last_step_by_column(prism.embedding(part))
         alpha = prism.attention.weights(last_h.permute(1, 2, 0)[None], last_h)
         attention.add_(alpha[:, 0].double().sum(0))
         position, confidence = map(part.at_last_step_by_column, prism.represent(part))
