@@ -21,6 +21,7 @@ from pathlib import Path
 import psutil
 from cryptography.hazmat.primitives import serialization
 
+from fedsim.core.schema import Schema
 from fedsim.data.cohort import Provenance
 from fedsim.deployment.audit import Audit
 from fedsim.deployment.connection import Connection
@@ -30,10 +31,9 @@ from fedsim.deployment.hosting import hosting
 from fedsim.deployment.kits import ServerKit, SiteKit
 from fedsim.deployment.node import Node
 from fedsim.deployment.superlink import BUNDLE_FILES, free_port
-from fedsim.models.schema import Schema
 from fedsim.protocol.flower import Context, RecordDict  # which also turns Flower's telemetry off
 from fedsim.protocol.handshake import Introduction, Offer
-from fedsim.scenario.arm import Deployment
+from fedsim.study.arm import Deployment
 
 NODES = {"north": 2, "south": 3}
 PATIENCE_SECONDS = 900

@@ -17,7 +17,7 @@ from pathlib import Path
 
 import yaml
 
-from fedsim.offline import silence_flower, silence_ray
+from fedsim.core.offline import silence_flower, silence_ray
 
 
 def on_flower(study: Path, out: Path) -> None:
@@ -33,9 +33,9 @@ def on_flower(study: Path, out: Path) -> None:
     from fedsim.data.cohort import open_cohort
     from fedsim.protocol.flower import ClientApp, Context, Message, RecordDict, ServerApp
     from fedsim.protocol.messages import Action
-    from fedsim.scenario.load import load_scenario
     from fedsim.server.app import run_job
     from fedsim.server.job import plan_jobs
+    from fedsim.study.scenario import load_scenario
 
     scenario = load_scenario(study)
     cohort = prepared(scenario.data)

@@ -19,7 +19,7 @@ PREPARE = """
 import json, sys
 from fedsim.data.cache import prepared
 from fedsim.data.cohort import open_cohort
-from fedsim.registry import SOURCES
+from fedsim.study.registry import SOURCES
 settings = {"source": sys.argv[1], "path": sys.argv[2]}
 print(len(open_cohort(prepared(SOURCES.load(sys.argv[1]).model_validate(settings))).stays))
 """

@@ -31,9 +31,9 @@ MISSING = 0.7
 
 def fedsim_step(size: int, device: torch.device) -> Callable[[], object]:
     from fedsim.clients.training import Trainer
+    from fedsim.core.samples import Samples
+    from fedsim.core.schema import Feature, Schema
     from fedsim.models.prism.settings import PrismSettings
-    from fedsim.models.samples import Samples
-    from fedsim.models.schema import Feature, Schema
 
     random = np.random.default_rng(0)
     features = [Feature(name="category", categories=tuple(map(str, range(count)))) for count in CATEGORIES]

@@ -11,8 +11,8 @@ import torch
 
 from fedsim.clients.site import Site
 from fedsim.clients.workbench import shared_model
+from fedsim.core.arrays import Arrays
 from fedsim.data.cohort import open_cohort
-from fedsim.models.samples import Arrays
 from fedsim.protocol.flower import ClientApp, Context, Error, Message, packed_content, to_content
 from fedsim.protocol.messages import Action, Fault, Packet, SiteFault, Task
 

@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from fedsim.models.kmeans import kmeans, nearest_centre
-from fedsim.models.samples import Array, Arrays
+from fedsim.core.arrays import Array, Arrays
+from fedsim.models.layers.kmeans import kmeans, nearest_centre
 
 _GROUPS_PER_PROTOTYPE = 2
 

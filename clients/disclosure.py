@@ -4,10 +4,10 @@ from collections import Counter
 
 import numpy as np
 
+from fedsim.core.arrays import Array
+from fedsim.core.seeding import uniform_by_key
 from fedsim.metrics import UNITS
-from fedsim.models.samples import Array
 from fedsim.protocol.messages import MERGED
-from fedsim.seeding import uniform_by_key
 
 
 def merge_small(codes: Array, patients: Array, min_cell: int) -> Array:

@@ -7,11 +7,11 @@ import numpy as np
 from fedsim.clients.disclosure import grouped_units, merge_small, merge_small_nested, patient_units
 from fedsim.clients.shard import Shard
 from fedsim.clients.workbench import Workbench
+from fedsim.core.arrays import Array, Arrays
 from fedsim.metrics import Histogram, risk_bins
 from fedsim.models.base import Model
 from fedsim.models.batch import Batch
 from fedsim.models.prism.explanation import explain
-from fedsim.models.samples import Array, Arrays
 from fedsim.protocol.messages import CELL_COLUMNS, Action, Handler, Packet, Scores, Task
 from fedsim.subgroups import KINDS, group_codes
 

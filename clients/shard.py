@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fedsim.core.arrays import Array
 from fedsim.data.cohort import ALL, Cohort
-from fedsim.models.samples import Array
 
 
 @dataclass(frozen=True)

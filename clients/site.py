@@ -14,14 +14,14 @@ from fedsim.clients.steering import STEERED_MOMENTUM, Controls, Steering
 from fedsim.clients.store import Store
 from fedsim.clients.training import Trainer
 from fedsim.clients.workbench import Workbench
+from fedsim.core.arrays import Array, Arrays, under_prefix, with_prefix
+from fedsim.core.seeding import derive_seed
 from fedsim.data.cohort import Cohort
 from fedsim.metrics import MIN_VALIDATION_EVENTS
 from fedsim.models.base import FittedModel, NeuralModel, PrototypeModel, in_batches
 from fedsim.models.randomness import seeded
-from fedsim.models.samples import Array, Arrays, under_prefix, with_prefix
 from fedsim.models.settings import NeuralSettings
 from fedsim.protocol.messages import Action, Attendance, Consolidation, Handler, Packet, Task
-from fedsim.seeding import derive_seed
 
 _NO_MEMORY = Memory(name="none")
 

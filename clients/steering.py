@@ -6,11 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fedsim.layout import folder_name
+from fedsim.core.arrays import Arrays
+from fedsim.core.storage import read_arrays, write_arrays
 from fedsim.models.adamw import AdamW
-from fedsim.models.samples import Arrays
 from fedsim.protocol.messages import Task
-from fedsim.storage import read_arrays, write_arrays
+from fedsim.study.job_folder import folder_name
 
 # SCAFFOLD's correction is a round old. With Adam's usual momentum on top of that delay, training oscillates.
 STEERED_MOMENTUM = 0.5

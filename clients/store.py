@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from fedsim.layout import folder_name
-from fedsim.models.samples import Arrays
+from fedsim.core.arrays import Arrays
+from fedsim.core.storage import read_arrays, write_arrays
 from fedsim.protocol.messages import Fault, SiteFault, Task
-from fedsim.storage import read_arrays, write_arrays
+from fedsim.study.job_folder import folder_name
 
 
 class Store:

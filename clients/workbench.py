@@ -8,11 +8,11 @@ import torch
 
 from fedsim.clients.memories.base import Lesson
 from fedsim.clients.shard import Shard
+from fedsim.core.arrays import Array, Arrays
+from fedsim.core.schema import Schema
 from fedsim.models.base import Model
 from fedsim.models.inputs import Measured
 from fedsim.models.randomness import seeded
-from fedsim.models.samples import Array, Arrays
-from fedsim.models.schema import Schema
 from fedsim.models.settings import ModelSettings
 
 T = TypeVar("T")

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any
 __path__ = pkgutil.extend_path(__path__, __name__)
 
 if TYPE_CHECKING:
-    from fedsim.errors import FedsimError as FedsimError
+    from fedsim.core.errors import FedsimError as FedsimError
     from fedsim.prediction import load_model as load_model
     from fedsim.simulation.study import run as run
 
 # Loaded on first use, so that `fedsim --help` does not wait for torch.
 _PUBLIC = {
-    "FedsimError": "fedsim.errors:FedsimError",
+    "FedsimError": "fedsim.core.errors:FedsimError",
     "load_model": "fedsim.prediction:load_model",
     "run": "fedsim.simulation.study:run",
 }

@@ -10,7 +10,7 @@ import joblib
 import torch
 from threadpoolctl import threadpool_limits
 
-from fedsim.errors import FedsimError
+from fedsim.core.errors import FedsimError
 from fedsim.models import kernels
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedsim.models.samples import Array
+from fedsim.core.arrays import Array
 
 BINS_PER_LOG_ODDS = 2**16
 # The bin of patients for whom there was no model. It makes every score that includes them undefined.

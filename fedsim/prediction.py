@@ -13,18 +13,18 @@ import pyarrow.parquet
 from scipy.special import expit
 
 from fedsim.compute import repeatable
+from fedsim.core.errors import FedsimError
+from fedsim.core.storage import write_file
+from fedsim.data.cohort.unlabelled import Unlabelled, prepare_unlabelled
 from fedsim.data.source import Source
-from fedsim.data.unlabelled import Unlabelled, prepare_unlabelled
-from fedsim.errors import FedsimError
 from fedsim.models.base import Model
 from fedsim.models.batch import Batch
 from fedsim.models.prism.explanation import explain, explainable
-from fedsim.registry import SOURCES, allowing_import_paths
 from fedsim.results.csv_files import write_csv
 from fedsim.results.run_folder import origin_text
 from fedsim.saved_model import ModelCard, open_model
-from fedsim.scenario.load import PathLike, find_scenario, load_scenario
-from fedsim.storage import write_file
+from fedsim.study.registry import SOURCES, allowing_import_paths
+from fedsim.study.scenario import PathLike, find_scenario, load_scenario
 
 _FIRST_COLUMNS = ["stay", "patient", "risk", "alert"]
 _UNCERTAIN_INPUTS = 3

@@ -6,16 +6,16 @@ from typing import Any
 from pydantic import ValidationError
 from safetensors import SafetensorError
 
+from fedsim.core.arrays import Arrays
+from fedsim.core.errors import FedsimError
+from fedsim.core.schema import Schema
+from fedsim.core.settings import Settings
+from fedsim.core.storage import read_arrays, read_json, write_arrays, write_json
 from fedsim.data.cohort import Provenance
-from fedsim.errors import FedsimError
 from fedsim.models.base import Model
+from fedsim.models.layers.site_heads import sites_with_heads
 from fedsim.models.randomness import seeded
-from fedsim.models.samples import Arrays
-from fedsim.models.schema import Schema
-from fedsim.models.settings import Settings
-from fedsim.models.site_heads import sites_with_heads
-from fedsim.scenario.arm import AnyModel
-from fedsim.storage import read_arrays, read_json, write_arrays, write_json
+from fedsim.study.arm import AnyModel
 
 FORMAT_VERSION = 1
 WEIGHTS_FILE, CARD_FILE = "model.safetensors", "model.json"

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from fedsim.models.samples import Array
-from fedsim.models.schema import Schema
+from fedsim.core.arrays import Array
+from fedsim.core.schema import Schema
 
 KINDS = ("sex", "age")
 UNKNOWN = "unknown"

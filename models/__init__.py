@@ -1,1 +1,1 @@
-"""Risk models and generators. This package imports nothing from the rest of fedsim."""
+"""Risk models and generators. Of the rest of fedsim, they import only `fedsim.core`."""

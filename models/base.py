@@ -11,12 +11,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from fedsim.core.arrays import Array, Arrays
+from fedsim.core.samples import Samples
 from fedsim.models.batch import Batch
-from fedsim.models.calibration import Calibration
 from fedsim.models.inputs import Inputs
-from fedsim.models.prototypes import Prototypes
-from fedsim.models.samples import Array, Arrays, Samples
-from fedsim.models.site_heads import for_site
+from fedsim.models.layers.calibration import Calibration
+from fedsim.models.layers.prototypes import Prototypes
+from fedsim.models.layers.site_heads import for_site
 
 _SAMPLES_PER_SCORING_BATCH = 256
 

@@ -1,7 +1,7 @@
 """The Flower ServerApp. Its run config holds one `job`, as JSON."""
 
-from fedsim.layout import JOB_FORMAT_VERSION
-from fedsim.models.samples import Arrays, under_prefix
+from fedsim.core.arrays import Arrays, under_prefix
+from fedsim.core.storage import write_file, write_json
 from fedsim.protocol.flower import Context, Grid, ServerApp
 from fedsim.saved_model import save_model
 from fedsim.server.checkpoints import Checkpoints
@@ -9,7 +9,7 @@ from fedsim.server.federation import Federation
 from fedsim.server.job import Job
 from fedsim.server.score_files import write_explanation, write_scores
 from fedsim.server.sites import Sites
-from fedsim.storage import write_file, write_json
+from fedsim.study.job_folder import JOB_FORMAT_VERSION
 
 app = ServerApp()
 

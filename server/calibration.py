@@ -4,8 +4,8 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import expit
 
+from fedsim.core.arrays import Array
 from fedsim.metrics import BINS_PER_LOG_ODDS, MIN_VALIDATION_EVENTS, Histogram, risk_bins
-from fedsim.models.samples import Array
 
 # A positive slope keeps the ranking, whatever a few validation patients say.
 _SLOPES = (0.05, 20.0)

@@ -4,9 +4,9 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, TypeVar
 
-from fedsim.models.samples import Arrays, under_prefix, with_prefix
+from fedsim.core.arrays import Arrays, under_prefix, with_prefix
+from fedsim.core.storage import write_file
 from fedsim.protocol.messages import Packet
-from fedsim.storage import write_file
 
 
 @dataclass

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from fedsim.core.arrays import Arrays
+from fedsim.core.seeding import derive_seed
 from fedsim.models.base import FittedModel, Model, PrototypeModel
 from fedsim.models.randomness import seeded
-from fedsim.models.samples import Arrays
 from fedsim.protocol.messages import Action, Attendance, Consolidation, Task
-from fedsim.seeding import derive_seed
 from fedsim.server.checkpoints import Checkpoints, RoundState, StageResult
 from fedsim.server.job import Job
 from fedsim.server.meter import Meter

@@ -4,15 +4,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from fedsim.core.schema import Schema
+from fedsim.core.settings import Settings, find_spelling
 from fedsim.data.cohort import ALL, Description, Provenance
 from fedsim.data.source import Sites
-from fedsim.layout import JobFolder
-from fedsim.models.schema import Schema
-from fedsim.models.settings import Settings, find_spelling
 from fedsim.protocol.messages import Task
 from fedsim.saved_model import ModelCard
-from fedsim.scenario.arm import Arm, Deployment
-from fedsim.scenario.load import Scenario
+from fedsim.study.arm import Arm, Deployment
+from fedsim.study.job_folder import JobFolder
+from fedsim.study.scenario import Scenario
 
 _FIRST_NODE = 2  # Flower keeps 1 for the server
 

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fedsim.models.kmeans import kmeans
-from fedsim.models.prototypes import Prototypes
-from fedsim.models.samples import Array, Arrays
+from fedsim.core.arrays import Array, Arrays
+from fedsim.models.layers.kmeans import kmeans
+from fedsim.models.layers.prototypes import Prototypes
 from fedsim.server.strategies.base import Update, weighted_mean
 
 PROTOTYPE_ARRAYS = tuple(f"prototypes.{name}" for name in Prototypes.ROWS)

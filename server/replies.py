@@ -7,9 +7,9 @@ from typing import TypeVar
 import numpy as np
 from pydantic import ValidationError
 
-from fedsim.errors import FedsimError
-from fedsim.models.samples import Array, Arrays
-from fedsim.models.settings import Settings
+from fedsim.core.arrays import Array, Arrays
+from fedsim.core.errors import FedsimError
+from fedsim.core.settings import Settings
 from fedsim.protocol.messages import Packet
 
 Fields = TypeVar("Fields", bound=Settings)

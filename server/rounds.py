@@ -6,18 +6,18 @@ from typing import cast
 
 import numpy as np
 
+from fedsim.core.arrays import Arrays, under_prefix, with_prefix
+from fedsim.core.seeding import derive_seed
 from fedsim.metrics import MIN_VALIDATION_EVENTS, log_loss
-from fedsim.models.samples import Arrays, under_prefix, with_prefix
-from fedsim.models.site_heads import as_site_head, is_site_head
+from fedsim.models.layers.site_heads import as_site_head, is_site_head
 from fedsim.protocol.messages import Action, Task
-from fedsim.scenario.arm import Arm
-from fedsim.seeding import derive_seed
 from fedsim.server.checkpoints import RoundState
 from fedsim.server.prototypes import PROTOTYPE_ARRAYS, merge_prototypes
 from fedsim.server.replies import BadReply, Form, forms_of
 from fedsim.server.scoring import validation_histogram
 from fedsim.server.sites import Sites
 from fedsim.server.strategies.base import Strategy, Update, weighted_mean
+from fedsim.study.arm import Arm
 
 _LOSS_TOLERANCE = 0.15
 

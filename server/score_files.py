@@ -5,14 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from fedsim.layout import JOB_FORMAT_VERSION, MERGED_PERIODS, WITHHELD
+from fedsim.core.arrays import Array, Arrays, under_prefix
+from fedsim.core.storage import write_file, write_json
 from fedsim.metrics import Histogram
 from fedsim.models.prism.explanation import describe
-from fedsim.models.samples import Array, Arrays, under_prefix
 from fedsim.protocol.messages import CELL_COLUMNS, MERGED
 from fedsim.server.checkpoints import StageResult
 from fedsim.server.job import Job
-from fedsim.storage import write_file, write_json
+from fedsim.study.job_folder import JOB_FORMAT_VERSION, MERGED_PERIODS, WITHHELD
 from fedsim.subgroups import KINDS, group_names
 
 

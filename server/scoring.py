@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from fedsim.core.arrays import Array, Arrays
 from fedsim.data.cohort import ALL
 from fedsim.metrics import BINS_PER_LOG_ODDS, UNITS, Histogram
 from fedsim.models.prism.explanation import explainable
-from fedsim.models.samples import Array, Arrays
 from fedsim.protocol.messages import CELL_COLUMNS, MERGED, Action, Scores, Task
 from fedsim.server.calibration import calibrated, choose_threshold, fit_calibration
 from fedsim.server.replies import Form, Reply

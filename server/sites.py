@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
-from fedsim.models.samples import Arrays
+from fedsim.core.arrays import Arrays
 from fedsim.protocol.flower import Grid, Message, packed_content, to_content
 from fedsim.protocol.messages import FAULT_CAUSES, Action, Fault, Packet, Task
 from fedsim.server.meter import Meter

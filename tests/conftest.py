@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from fedsim.offline import silence_flower, silence_ray
+from fedsim.core.offline import silence_flower, silence_ray
 
 os.environ["OMP_NUM_THREADS"] = "1"  # test files run side by side
 silence_flower()

@@ -6,15 +6,15 @@ import numpy as np
 import pandas as pd
 import yaml
 
+from fedsim.core.samples import Samples
+from fedsim.core.schema import Feature, Schema
+from fedsim.core.storage import read_arrays
 from fedsim.data.cohort import Cohort, Description, Provenance, fingerprint
 from fedsim.models.randomness import seeded
-from fedsim.models.samples import Samples
-from fedsim.models.schema import Feature, Schema
-from fedsim.scenario.load import load_scenario
 from fedsim.server.job import plan_jobs
 from fedsim.simulation.assignment import Assignment
 from fedsim.simulation.worker import simulate
-from fedsim.storage import read_arrays
+from fedsim.study.scenario import load_scenario
 
 SCHEMA = Schema(
     series=(

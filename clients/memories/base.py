@@ -6,15 +6,15 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from fedsim.scenario.arm import MemorySettings
+from fedsim.study.arm import MemorySettings
 
 if TYPE_CHECKING:  # checking a scenario imports the memories, and should not wait for torch
     from torch import Tensor
 
     from fedsim.clients.shard import Arrival, Shard
+    from fedsim.core.arrays import Array, Arrays
     from fedsim.models.base import Model
     from fedsim.models.batch import Batch
-    from fedsim.models.samples import Array, Arrays
     from fedsim.protocol.messages import Consolidation
 
 # An extra loss, from a training batch's features and its positions among the period's training samples.

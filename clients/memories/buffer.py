@@ -6,8 +6,8 @@ import numpy as np
 from pydantic import Field
 
 from fedsim.clients.memories.base import Memory
-from fedsim.models.samples import Array
-from fedsim.seeding import uniform_by_key
+from fedsim.core.arrays import Array
+from fedsim.core.seeding import uniform_by_key
 
 if TYPE_CHECKING:
     from fedsim.clients.shard import Arrival, Shard

@@ -8,12 +8,12 @@ from torch import Tensor
 
 from fedsim.clients.memories.base import Lesson, Revision
 from fedsim.clients.memories.replay import Replay
+from fedsim.core.arrays import Arrays
 from fedsim.models.base import NeuralModel, in_batches
 from fedsim.models.hrpog import gate
 from fedsim.models.hrpog.adversarial import trained_generator
 from fedsim.models.hrpog.losses import distillation
 from fedsim.models.hrpog.networks import Generator
-from fedsim.models.samples import Arrays
 from fedsim.protocol.messages import Consolidation
 
 _HELD_OUT_SHARE = 0.3

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, ClassVar
 import numpy as np
 
 from fedsim.clients.memories.base import Memory
-from fedsim.models.samples import Array
+from fedsim.core.arrays import Array
 
 if TYPE_CHECKING:
     from fedsim.clients.shard import Arrival, Shard

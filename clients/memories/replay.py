@@ -9,7 +9,7 @@ from pydantic import Field
 from fedsim.clients.memories.base import Lesson, Memory, Revision
 
 if TYPE_CHECKING:
-    from fedsim.models.samples import Arrays
+    from fedsim.core.arrays import Arrays
     from fedsim.protocol.messages import Consolidation
 
 

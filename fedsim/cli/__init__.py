@@ -8,7 +8,7 @@ import fedsim.lazy_collector  # noqa: F401
 from fedsim.cli import deployment, report
 from fedsim.cli.data import data
 from fedsim.cli.run import run
-from fedsim.errors import FedsimError
+from fedsim.core.errors import FedsimError
 
 INTERRUPTED = 130
 

@@ -21,16 +21,16 @@ def data() -> None:
 @click.option("--json", "as_json", is_flag=True, help="Print every figure as JSON.")
 def inspect(scenario: str, data: str | None, overrides: dict[str, Any], as_json: bool) -> None:
     """Show SCENARIO's cohort: funnel, sites and periods, coverage, drift, and what looks wrong."""
-    from fedsim.scenario.load import load_scenario
+    from fedsim.study.scenario import load_scenario
 
     source = load_scenario(scenario, data, overrides=overrides).data
 
-    from fedsim.data import inspection
     from fedsim.data.cache import prepared
     from fedsim.data.cohort import open_cohort
+    from fedsim.data.inspection import overview
 
     cohort = open_cohort(prepared(source))
-    found = inspection.inspect(cohort)
+    found = overview.inspect(cohort)
     if as_json:
         click.echo(json.dumps(found, indent=2, allow_nan=False))
         return

@@ -110,7 +110,7 @@ def server(
 
     from fedsim.deployment.address import Address
     from fedsim.deployment.kits import ServerKit
-    from fedsim.scenario.load import load_scenario
+    from fedsim.study.scenario import load_scenario
 
     resolved, opened = load_scenario(scenario, None, arms, overrides), ServerKit(kit)
     address = opened.address if listen is None else Address.parse(listen, "--listen")
@@ -162,7 +162,7 @@ def doctor(kit: Path, **choices: str | None) -> None:
 def split(scenario: str, data: str | None, out: Path, overrides: dict[str, Any]) -> None:
     """Write each site's share of SCENARIO's data to DIR/<site>/, for 'fedsim client --data'."""
     from fedsim.deployment.shards import split_data
-    from fedsim.scenario.load import load_scenario
+    from fedsim.study.scenario import load_scenario
 
     for site, (folder, stays) in split_data(load_scenario(scenario, data, (), overrides).data, out).items():
         click.echo(f"{site}: {stays:,} stays in {folder}")

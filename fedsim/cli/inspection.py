@@ -1,4 +1,4 @@
-"""Prints `fedsim.data.inspection`. Names from the user's data are passed as Text, never read as markup."""
+"""Prints an inspection. Names from the user's data are passed as Text, never read as markup."""
 
 from collections.abc import Iterable
 from typing import Any

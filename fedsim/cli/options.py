@@ -8,7 +8,7 @@ import click
 def _overrides(
     _context: click.Context, _parameter: click.Parameter, texts: tuple[str, ...]
 ) -> dict[str, Any]:
-    from fedsim.scenario.document import parse_assignment
+    from fedsim.study.document import parse_assignment
 
     return dict(map(parse_assignment, texts))
 

@@ -6,9 +6,9 @@ import json
 import os
 from pathlib import Path
 
+from fedsim.core.errors import FedsimError
+from fedsim.core.storage import new_folder
 from fedsim.data.source import Source
-from fedsim.errors import FedsimError
-from fedsim.storage import new_folder
 
 
 def cache_root() -> Path:
@@ -38,7 +38,7 @@ def prepared(source: Source) -> Path:
             f"The cache {cache_root()} lies in the data folder. Set FEDSIM_CACHE to a folder outside it."
         )
     if not entry.is_dir():
-        from fedsim.data.prepare import prepare  # a cached cohort need not wait for DuckDB
+        from fedsim.data.cohort.prepare import prepare  # a cached cohort need not wait for DuckDB
 
         cohort = prepare(source)
         with new_folder(entry) as folder:

@@ -13,10 +13,10 @@ from urllib.error import HTTPError, URLError
 from urllib.parse import quote
 from urllib.request import urlopen
 
-from fedsim.data.layout import damaged
-from fedsim.errors import FedsimError
-from fedsim.models.settings import find_spelling, not_one_of
-from fedsim.storage import PARTIAL_SUFFIX, new_folder
+from fedsim.core.errors import FedsimError
+from fedsim.core.settings import find_spelling, not_one_of
+from fedsim.core.storage import PARTIAL_SUFFIX, new_folder
+from fedsim.data.reading.header import damaged
 
 PHYSIONET = "https://physionet.org/files"
 _CHECKSUMS = "SHA256SUMS.txt"

@@ -1,4 +1,4 @@
-"""What a data source provides. A reader yields stays and events; `fedsim.data.prepare` does the rest."""
+"""What a data source provides. A reader yields stays and events; `cohort.prepare` does the rest."""
 
 from abc import abstractmethod
 from dataclasses import dataclass, field
@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from fedsim.data.cells import Spelling
-from fedsim.errors import FedsimError
-from fedsim.models.schema import Schema
-from fedsim.models.settings import Settings
+from fedsim.core.errors import FedsimError
+from fedsim.core.schema import Schema
+from fedsim.core.settings import Settings
+from fedsim.data.reading.cells import Spelling
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection

@@ -3,12 +3,12 @@
 import hashlib
 from pathlib import Path
 
+from fedsim.core.settings import Settings
+from fedsim.core.storage import read_json, write_file, write_json
 from fedsim.deployment.files import restore, store
-from fedsim.layout import JOB_FORMAT_VERSION, JobFolder, folder_name
-from fedsim.models.settings import Settings
 from fedsim.protocol.messages import Action, Packet, Task
 from fedsim.server.job import Job
-from fedsim.storage import read_json, write_file, write_json
+from fedsim.study.job_folder import JOB_FORMAT_VERSION, JobFolder, folder_name
 
 MISSED_FILE = "missed.json"
 

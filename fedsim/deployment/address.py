@@ -4,7 +4,7 @@ import ipaddress
 import re
 from dataclasses import dataclass
 
-from fedsim.errors import FedsimError
+from fedsim.core.errors import FedsimError
 
 
 @dataclass(frozen=True)

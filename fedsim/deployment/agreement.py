@@ -4,11 +4,11 @@ import hashlib
 from collections.abc import Mapping, Sequence
 from itertools import zip_longest
 
+from fedsim.core.errors import FedsimError
+from fedsim.core.schema import Schema
 from fedsim.data.cohort import Description, Provenance
-from fedsim.data.periods import natural_order
+from fedsim.data.cohort.periods import natural_order
 from fedsim.data.source import Origin
-from fedsim.errors import FedsimError
-from fedsim.models.schema import Schema
 from fedsim.protocol.handshake import Introduction, printable
 
 

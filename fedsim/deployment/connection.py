@@ -8,8 +8,8 @@ from typing import Any
 import httpx
 from pydantic import ValidationError
 
+from fedsim.core.errors import FedsimError
 from fedsim.deployment.kits import SITE_FILE, SiteKit
-from fedsim.errors import FedsimError
 from fedsim.protocol import flower, handshake
 from fedsim.protocol.flower import Endpoint, Message
 from fedsim.protocol.handshake import Offer, printable

@@ -12,6 +12,8 @@ from typing import Any
 from rich.console import Console
 
 from fedsim.compute import repeatable
+from fedsim.core.errors import FedsimError
+from fedsim.core.storage import write_file
 from fedsim.data.cohort import Description
 from fedsim.deployment.absences import MISSED_FILE, Absences
 from fedsim.deployment.address import Address
@@ -23,7 +25,6 @@ from fedsim.deployment.hosting import Host, hosting
 from fedsim.deployment.kits import ServerKit
 from fedsim.deployment.superlink import Stopped
 from fedsim.deployment.waiting import SitesMissing
-from fedsim.errors import FedsimError
 from fedsim.protocol.flower import SUPERLINK_NODE, Context, RecordDict
 from fedsim.protocol.handshake import Offer, printable
 from fedsim.report.page import write_report
@@ -31,10 +32,9 @@ from fedsim.results.progress import showing_progress
 from fedsim.results.run_folder import RECORD_FILE, Record, claimed, read_record, run_record, write_record
 from fedsim.results.tables import write_tables
 from fedsim.results.terminal import say, show_results
-from fedsim.scenario.load import Scenario
 from fedsim.server import app as server
 from fedsim.server.job import Job, plan_jobs
-from fedsim.storage import write_file
+from fedsim.study.scenario import Scenario
 
 _DEVICE = "cpu"  # the coordinator only averages
 

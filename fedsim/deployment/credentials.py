@@ -12,7 +12,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from fedsim.errors import FedsimError
+from fedsim.core.errors import FedsimError
 
 LOOPBACK = "127.0.0.1"
 _CERTIFICATE_LIFE = timedelta(days=3_650)

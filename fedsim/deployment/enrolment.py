@@ -5,6 +5,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from fedsim.core.errors import FedsimError
+from fedsim.core.settings import find_spelling, not_one_of
+from fedsim.core.storage import new_folder
 from fedsim.data.cohort import ALL
 from fedsim.deployment import kits
 from fedsim.deployment.address import Address
@@ -12,10 +15,7 @@ from fedsim.deployment.credentials import new_certificate, new_key, public_text
 from fedsim.deployment.files import locked, require_unused, store
 from fedsim.deployment.kits import SERVER_FOLDER, Enrolment, Roster, ServerKit, SiteCard
 from fedsim.deployment.policy import POLICY_TEMPLATE
-from fedsim.errors import FedsimError
-from fedsim.layout import folder_name
-from fedsim.models.settings import find_spelling, not_one_of
-from fedsim.storage import new_folder
+from fedsim.study.job_folder import folder_name
 
 _LONGEST_FOLDER_NAME = 200
 

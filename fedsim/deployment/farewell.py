@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
+from fedsim.core.storage import read_arrays
 from fedsim.deployment.grid import Errand
 from fedsim.deployment.hosting import Host
 from fedsim.protocol.flower import Message, to_content
@@ -9,7 +10,6 @@ from fedsim.protocol.handshake import Closing, Delivery, Dismissal
 from fedsim.protocol.messages import Packet
 from fedsim.saved_model import WEIGHTS_FILE
 from fedsim.server.job import Job
-from fedsim.storage import read_arrays
 
 
 def _errands(site: str, jobs: Sequence[Job], failed_arms: Sequence[str]) -> Iterator[Errand]:

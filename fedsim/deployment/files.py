@@ -8,9 +8,9 @@ from typing import TypeVar
 from filelock import FileLock, Timeout
 from pydantic import ValidationError
 
-from fedsim.errors import FedsimError
-from fedsim.models.settings import Settings
-from fedsim.storage import read_json, write_json
+from fedsim.core.errors import FedsimError
+from fedsim.core.settings import Settings
+from fedsim.core.storage import read_json, write_json
 
 # Of the kits, the shards, and the records that a site or the coordinator keeps of a study.
 FORMAT_VERSION = 1

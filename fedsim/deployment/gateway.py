@@ -11,10 +11,10 @@ from typing import Any
 
 import uvicorn
 
+from fedsim.core.errors import FedsimError
 from fedsim.deployment.address import Address
 from fedsim.deployment.kits import ServerKit
 from fedsim.deployment.reception import Reception, Refusal
-from fedsim.errors import FedsimError
 from fedsim.protocol.handshake import MOST_MESSAGE_BYTES
 
 Event = dict[str, Any]

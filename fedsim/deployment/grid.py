@@ -8,10 +8,10 @@ from fedsim.deployment.absences import Absences, owed_consolidations
 from fedsim.deployment.presence import Presence, Seat, Stage
 from fedsim.deployment.superlink import FlowerRun
 from fedsim.deployment.waiting import Waiter
-from fedsim.layout import JobFolder
 from fedsim.protocol.flower import Error, Message, Run, RunGrid, from_content, to_content
 from fedsim.protocol.messages import Action, Fault, Packet
 from fedsim.server.sites import EXCUSED
+from fedsim.study.job_folder import JobFolder
 
 
 @dataclass

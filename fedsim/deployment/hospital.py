@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from fedsim.clients.app import close_sites
 from fedsim.compute import choose_device, repeatable
+from fedsim.core.errors import FedsimError
 from fedsim.deployment.audit import AUDIT_FILE, Audit
 from fedsim.deployment.connection import Connection, NotJoined
 from fedsim.deployment.files import locked
@@ -13,7 +14,6 @@ from fedsim.deployment.kits import SiteKit
 from fedsim.deployment.node import Node
 from fedsim.deployment.participation import Participation
 from fedsim.deployment.policy import Policy
-from fedsim.errors import FedsimError
 from fedsim.protocol.flower import from_content
 from fedsim.protocol.handshake import Dismissal, printable
 

@@ -11,7 +11,7 @@ from fedsim.deployment.reception import Reception
 from fedsim.deployment.superlink import SuperLink, running_superlink
 from fedsim.deployment.waiting import Waiter
 from fedsim.protocol.handshake import Offer
-from fedsim.scenario.arm import Deployment
+from fedsim.study.arm import Deployment
 
 
 @dataclass(frozen=True)

@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
+from fedsim.core.errors import FedsimError
+from fedsim.core.settings import Settings
 from fedsim.deployment.address import Address
 from fedsim.deployment.credentials import read_certificate, read_key, trusting
 from fedsim.deployment.files import restore
-from fedsim.errors import FedsimError
-from fedsim.models.settings import Settings
 
 SERVER_FOLDER = "server"
 ROSTER_FILE, SITE_FILE, POLICY_FILE = "federation.json", "site.json", "policy.yaml"

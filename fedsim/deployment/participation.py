@@ -5,17 +5,17 @@ from collections.abc import Callable
 from importlib.metadata import version
 
 from fedsim.clients import app as clients
+from fedsim.core.errors import FedsimError
+from fedsim.core.settings import Settings
 from fedsim.data.cohort import open_cohort
 from fedsim.deployment.files import restore, store
 from fedsim.deployment.policy import Policy
 from fedsim.deployment.site_data import cohort_folder
-from fedsim.errors import FedsimError
-from fedsim.layout import folder_name
-from fedsim.models.settings import Settings
 from fedsim.protocol.flower import Context, Error, Message, RecordDict, from_content, to_content
 from fedsim.protocol.handshake import Closing, Delivery, Dismissal, Introduction, Offer, printable
 from fedsim.protocol.messages import Action, Fault, Packet
 from fedsim.saved_model import ModelCard, save_model
+from fedsim.study.job_folder import folder_name
 
 log = logging.getLogger(__name__)
 

@@ -5,10 +5,10 @@ from typing import Literal
 
 from pydantic import Field
 
+from fedsim.core.errors import FedsimError
+from fedsim.core.settings import Settings, plain_spelling
 from fedsim.deployment.kits import POLICY_FILE
-from fedsim.errors import FedsimError
-from fedsim.models.settings import Settings, plain_spelling
-from fedsim.scenario.document import Document
+from fedsim.study.document import Document
 
 POLICY_TEMPLATE = """\
 # This hospital's own rules. The coordinator can neither see this file nor change what it says.

@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from fedsim.core.arrays import Array
+from fedsim.core.settings import Settings
+from fedsim.core.storage import new_folder
 from fedsim.data.cache import prepared
 from fedsim.data.cohort import Cohort, fingerprint, open_cohort
 from fedsim.data.source import Source
 from fedsim.deployment.files import require_unused, store
-from fedsim.layout import folder_name
-from fedsim.models.samples import Array
-from fedsim.models.settings import Settings
-from fedsim.storage import new_folder
+from fedsim.study.job_folder import folder_name
 
 SHARD_FILE = "shard.json"
 

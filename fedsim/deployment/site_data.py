@@ -8,6 +8,9 @@ from typing import cast
 
 import numpy as np
 
+from fedsim.core.errors import FedsimError
+from fedsim.core.settings import find_spelling
+from fedsim.core.storage import new_folder
 from fedsim.data.cache import cache_entry, prepared
 from fedsim.data.cohort import Cohort, fingerprint, open_cohort
 from fedsim.data.source import RANDOM, Source
@@ -15,12 +18,9 @@ from fedsim.deployment.files import restore
 from fedsim.deployment.kits import POLICY_FILE
 from fedsim.deployment.policy import Policy
 from fedsim.deployment.shards import SHARD_FILE, ShardCard, as_one_site
-from fedsim.errors import FedsimError
-from fedsim.layout import folder_name
-from fedsim.models.settings import find_spelling
 from fedsim.protocol.handshake import Offer, printable
-from fedsim.registry import SOURCES
-from fedsim.storage import new_folder
+from fedsim.study.job_folder import folder_name
+from fedsim.study.registry import SOURCES
 
 
 def is_shard(path: Path) -> bool:

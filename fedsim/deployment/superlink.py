@@ -12,10 +12,10 @@ from typing import Any
 
 import httpx
 
+from fedsim.core.errors import FedsimError
 from fedsim.deployment.credentials import LOOPBACK
 from fedsim.deployment.heartbeat import beating
 from fedsim.deployment.kits import ServerKit
-from fedsim.errors import FedsimError
 from fedsim.protocol import flower
 from fedsim.protocol.flower import Endpoint, Message
 

@@ -7,7 +7,7 @@ from fedsim.deployment.heartbeat import HEARTBEAT_SECONDS
 from fedsim.deployment.kits import ServerKit
 from fedsim.deployment.presence import Presence
 from fedsim.deployment.superlink import Stopped, SuperLink
-from fedsim.scenario.arm import Deployment
+from fedsim.study.arm import Deployment
 
 _FIRST_NOTICE_SECONDS = 5
 _LONGEST_SILENCE_SECONDS = 300

@@ -1,6 +1,6 @@
 """The one door to Flower: it turns telemetry off before the import, and holds every private name."""
 
-from fedsim.offline import silence_flower
+from fedsim.core.offline import silence_flower
 
 silence_flower()
 

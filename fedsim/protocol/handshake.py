@@ -7,9 +7,9 @@ from typing import Any
 
 from pydantic import Field
 
+from fedsim.core.schema import Schema
+from fedsim.core.settings import Settings
 from fedsim.data.cohort import Provenance
-from fedsim.models.schema import Schema
-from fedsim.models.settings import Settings
 
 OFFER_PATH, JOIN_PATH = "/fedsim/offer", "/fedsim/join"
 VERSION_HEADER, SESSION_HEADER = "fedsim-version", "fedsim-session"

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from pydantic import Field
 
+from fedsim.core.arrays import Arrays
+from fedsim.core.settings import Settings
+from fedsim.core.storage import pack_arrays, unpack_arrays
 from fedsim.data.cohort import ALL
-from fedsim.models.samples import Arrays
-from fedsim.models.settings import Settings
-from fedsim.scenario.arm import AnyMemory, AnyModel
-from fedsim.storage import pack_arrays, unpack_arrays
+from fedsim.study.arm import AnyMemory, AnyModel
 from fedsim.subgroups import KINDS
 
 # The first four are indices, into Scores.sites, Task.periods and the subgroups' names.

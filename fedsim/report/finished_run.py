@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pandas as pd
 
-from fedsim.errors import FedsimError
-from fedsim.layout import JobFolder
+from fedsim.core.errors import FedsimError
 from fedsim.results.run_folder import RECORD_FILE, Record, read_record
 from fedsim.results.tables import Results, read_histograms, read_tables
 from fedsim.results.verdicts import federated_against
+from fedsim.study.job_folder import JobFolder
 
 _SMALLEST_GROUP_SHOWN = 5  # even where min_cell is lower: a report gets sent around
 _ARMS_DRAWN = 24  # as many as lines have looks

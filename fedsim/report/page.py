@@ -4,13 +4,13 @@ from pathlib import Path
 
 import jinja2
 
-from fedsim.layout import REPORT_FILE
+from fedsim.core.storage import write_file
 from fedsim.report import curves, exports, method, over_time, prism, scores
 from fedsim.report.finished_run import FinishedRun
 from fedsim.results.caveats import caveats
 from fedsim.results.run_folder import origin_text
 from fedsim.results.verdicts import findings
-from fedsim.storage import write_file
+from fedsim.study.job_folder import REPORT_FILE
 
 # A section that yields nothing is left out.
 _SECTIONS = {

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fedsim.layout import JOB_FORMAT_VERSION
-from fedsim.models.samples import Array
+from fedsim.core.arrays import Array
+from fedsim.core.storage import read_json
 from fedsim.report.blocks import Block, Figure, Table
 from fedsim.report.canvas import BLUE, GRID, HALF_WIDTH, MUTED, PALE, RED, Canvas, Scale, tint
 from fedsim.report.charts import Tile, bars, colour_key, heatmap
 from fedsim.report.finished_run import FinishedRun
 from fedsim.results.wording import counted
-from fedsim.storage import read_json
+from fedsim.study.job_folder import JOB_FORMAT_VERSION
 
 _PROTOTYPES_SHOWN, _HOSPITALS_SHOWN, _FEATURES_IN_A_MAP = 20, 16, 48
 

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 import pandas as pd
 
 from fedsim.data.cohort import ALL
-from fedsim.layout import WITHHELD
 from fedsim.report.blocks import Block, Figure, Table
 from fedsim.report.canvas import BLUE, MUTED, RED
 from fedsim.report.charts import Dot, forest
@@ -17,6 +16,7 @@ from fedsim.results.measures import RANKING
 from fedsim.results.sweeps import CHOICE_RULE, sweep_table
 from fedsim.results.verdicts import AT_A_HOSPITAL, federated_against
 from fedsim.results.wording import HEADINGS, Row, counted, number, span
+from fedsim.study.job_folder import WITHHELD
 from fedsim.subgroups import KINDS, UNKNOWN
 
 _CALIBRATION = ("brier", "calibration_slope", "calibration_intercept")

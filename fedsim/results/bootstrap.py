@@ -11,9 +11,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import ndtr, stdtrit
 
+from fedsim.core.arrays import Array
+from fedsim.core.seeding import derive_seed
 from fedsim.metrics import UNITS
-from fedsim.models.samples import Array
-from fedsim.seeding import derive_seed
 
 REPLICATES = 1_000
 # With fewer patients of the rarer outcome, intervals miss the truth far more often than they claim.

@@ -3,12 +3,12 @@
 from collections import defaultdict
 
 from fedsim.data.cohort import ALL
-from fedsim.layout import MERGED_PERIODS
 from fedsim.results.bootstrap import MIN_EVENTS
 from fedsim.results.estimates import OVER_TIME
 from fedsim.results.run_folder import Record, read_log
 from fedsim.results.tables import Results
 from fedsim.results.wording import counted, some
+from fedsim.study.job_folder import MERGED_PERIODS
 
 
 def caveats(results: Results, record: Record) -> list[str]:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from fedsim.storage import write_file
+from fedsim.core.storage import write_file
 
 _FORMULA = r"('*[=+\-@\t\r])"
 _TEXT_COLUMNS = ("arm", "reference", "trained_through", "site", "period", "group")

@@ -7,8 +7,8 @@ import pandas as pd
 from scipy.sparse import csr_array
 from scipy.special import expit
 
+from fedsim.core.arrays import Array
 from fedsim.metrics import BINS_PER_LOG_ODDS, UNITS, UNSCORED, summed_log_losses
-from fedsim.models.samples import Array
 
 RANKING = ("auroc", "auprc")
 CLINICAL = (

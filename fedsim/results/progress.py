@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
-from fedsim.layout import JobFolder
+from fedsim.study.job_folder import JobFolder
 
 _SECONDS_BETWEEN_LOOKS = 0.3
 

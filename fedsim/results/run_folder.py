@@ -12,11 +12,11 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
+from fedsim.core.errors import FedsimError
+from fedsim.core.storage import PARTIAL_SUFFIX, read_json, write_json
 from fedsim.data.cohort import Description
-from fedsim.errors import FedsimError
-from fedsim.layout import JOB_FORMAT_VERSION, JobFolder
-from fedsim.scenario.load import Scenario
-from fedsim.storage import PARTIAL_SUFFIX, read_json, write_json
+from fedsim.study.job_folder import JOB_FORMAT_VERSION, JobFolder
+from fedsim.study.scenario import Scenario
 
 FORMAT_VERSION = 1
 RECORD_FILE, _LOCK_FILE = "run.json", ".lock"

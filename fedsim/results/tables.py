@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fedsim.core.errors import FedsimError
 from fedsim.data.cohort import ALL
-from fedsim.errors import FedsimError
-from fedsim.layout import MERGED_PERIODS, JobFolder
 from fedsim.results import comparisons
 from fedsim.results.bootstrap import UNDEFINED
 from fedsim.results.csv_files import read_csv, write_csv
@@ -19,6 +18,7 @@ from fedsim.results.estimates import OVER_TIME, Estimates, over_seeds, overall, 
 from fedsim.results.measures import CLINICAL, RANKING, Measures
 from fedsim.results.run_folder import Record, origin_text, read_log
 from fedsim.results.sweeps import chosen_arms
+from fedsim.study.job_folder import MERGED_PERIODS, JobFolder
 
 SCORES = [*RANKING, *OVER_TIME, "log_loss", *CLINICAL]
 _PLACE = ["trained_through", "site", "period"]

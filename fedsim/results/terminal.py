@@ -10,7 +10,6 @@ from rich.table import Table
 from rich.text import Text
 
 from fedsim.data.cohort import Description
-from fedsim.layout import REPORT_FILE
 from fedsim.results.caveats import caveats
 from fedsim.results.estimates import OVER_TIME
 from fedsim.results.run_folder import Record, origin_text
@@ -18,6 +17,7 @@ from fedsim.results.sweeps import CHOICE_RULE, sweep_table
 from fedsim.results.tables import Results
 from fedsim.results.verdicts import findings
 from fedsim.results.wording import HEADINGS, Row, counted, number, span
+from fedsim.study.job_folder import REPORT_FILE
 
 
 def say(console: Console, text: str, style: str = "") -> None:

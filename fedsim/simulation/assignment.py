@@ -5,13 +5,13 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
+from fedsim.core.errors import FedsimError
+from fedsim.core.settings import Settings
 from fedsim.data.cache import prepared
 from fedsim.data.cohort import Cohort, open_cohort
-from fedsim.errors import FedsimError
-from fedsim.layout import SHARED_WORK
-from fedsim.models.settings import Settings
-from fedsim.scenario.load import Scenario
 from fedsim.server.job import Job, plan_jobs
+from fedsim.study.job_folder import SHARED_WORK
+from fedsim.study.scenario import Scenario
 
 Outcome = tuple[Job, str | None]  # with why it failed
 

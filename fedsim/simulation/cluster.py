@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from urllib.parse import urlsplit
 
-from fedsim.errors import FedsimError
-from fedsim.offline import silence_flower, silence_ray
+from fedsim.core.errors import FedsimError
+from fedsim.core.offline import silence_flower, silence_ray
 
 _CONNECT_SECONDS = 5
 

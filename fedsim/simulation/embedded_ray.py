@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from threading import Event
 
-from fedsim.offline import silence_flower, silence_ray
+from fedsim.core.offline import silence_flower, silence_ray
 
 _LONGEST_TEMPORARY_PATH = 20  # Ray's sockets lie below it, and a socket's whole path is limited to 103 bytes
 _MOST_WORKERS_AHEAD = 3  # Ray starts all or none ahead of need, and each takes 0.4 GB

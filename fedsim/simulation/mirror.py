@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Collection
 from pathlib import Path
 
-from fedsim.storage import write_file
+from fedsim.core.storage import write_file
 
 Files = dict[str, bytes]
 

@@ -12,7 +12,6 @@ from typing import Any
 import ray
 
 from fedsim.protocol.flower import Message
-from fedsim.registry import allowing_import_paths
 from fedsim.server.job import Job
 from fedsim.simulation.assignment import Assignment, Outcome
 from fedsim.simulation.grid import Request
@@ -20,6 +19,7 @@ from fedsim.simulation.mirror import Archive, Files, Mirror, read_files, write_f
 from fedsim.simulation.shares import Shares
 from fedsim.simulation.site_actors import on_this_node, site_actors
 from fedsim.simulation.worker import simulate
+from fedsim.study.registry import allowing_import_paths
 
 _RETRIES = 3  # after a worker or its node is lost
 _SECONDS_BETWEEN_LOOKS = 0.2

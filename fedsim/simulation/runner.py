@@ -12,20 +12,20 @@ import torch
 from rich.console import Console
 
 from fedsim.compute import choose_device
+from fedsim.core.errors import FedsimError
 from fedsim.data.cohort import open_cohort
-from fedsim.errors import FedsimError
-from fedsim.layout import SHARED_WORK
 from fedsim.report.page import write_report
 from fedsim.results.progress import showing_progress
 from fedsim.results.run_folder import claimed, default_folder, run_record, write_record
 from fedsim.results.tables import Results, write_tables
 from fedsim.results.terminal import show_cohort, show_results
-from fedsim.scenario.load import Scenario
 from fedsim.server.job import Job
 from fedsim.simulation.assignment import Assignment, Outcome, assign, prepare_cohorts
 from fedsim.simulation.cluster import already_joined, joined
 from fedsim.simulation.embedded_ray import EmbeddedRay
 from fedsim.simulation.shares import divide
+from fedsim.study.job_folder import SHARED_WORK
+from fedsim.study.scenario import Scenario
 
 _MOST_DEFAULT_JOBS_PER_GPU = 4
 

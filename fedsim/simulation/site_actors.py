@@ -10,13 +10,13 @@ import torch
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from fedsim.compute import repeatable
-from fedsim.models.grouped_gru import GroupedGRU
+from fedsim.models.layers.grouped_gru import GroupedGRU
 from fedsim.protocol.flower import Message
-from fedsim.registry import allowing_import_paths
 from fedsim.simulation.assignment import Assignment
 from fedsim.simulation.grid import Courier, Request, answer_here
 from fedsim.simulation.shares import Shares
 from fedsim.simulation.worker import logging_to
+from fedsim.study.registry import allowing_import_paths
 
 
 def on_this_node() -> NodeAffinitySchedulingStrategy:

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic_core import to_jsonable_python
 
-from fedsim.errors import FedsimError
-from fedsim.registry import allowing_import_paths
-from fedsim.scenario.load import PathLike, Scenario, find_scenario, load_scenario
+from fedsim.core.errors import FedsimError
+from fedsim.study.registry import allowing_import_paths
+from fedsim.study.scenario import PathLike, Scenario, find_scenario, load_scenario
 
 if TYPE_CHECKING:
     from fedsim.results.tables import Results

@@ -12,9 +12,9 @@ import pyarrow.parquet
 
 from fedsim.clients import app as clients
 from fedsim.compute import repeatable
+from fedsim.core.errors import FedsimError
+from fedsim.core.storage import read_arrays, write_file
 from fedsim.data.cohort import ALL, Cohort, open_cohort
-from fedsim.errors import FedsimError
-from fedsim.layout import folder_name
 from fedsim.models.randomness import seeded
 from fedsim.protocol.flower import Context, RecordDict
 from fedsim.saved_model import WEIGHTS_FILE
@@ -22,7 +22,7 @@ from fedsim.server import app as server
 from fedsim.server.job import Job
 from fedsim.simulation.assignment import Assignment
 from fedsim.simulation.grid import RUN_ID, SERVER_NODE, Courier, LocalGrid, answer_here
-from fedsim.storage import read_arrays, write_file
+from fedsim.study.job_folder import folder_name
 
 log = logging.getLogger(__name__)
 

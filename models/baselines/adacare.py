@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor, nn
 
+from fedsim.core.schema import Schema
 from fedsim.models.baselines.sequence_model import SequenceModel
 from fedsim.models.baselines.settings import AdaCareSettings
 from fedsim.models.batch import Batch
-from fedsim.models.schema import Schema
 
 _DILATIONS = (1, 3, 5)
 _REDUCTION = 4

@@ -6,12 +6,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from fedsim.core.schema import Schema
 from fedsim.models.base import TrainingPass
 from fedsim.models.baselines.sequence_model import SequenceModel, steps_before_last
 from fedsim.models.baselines.settings import ConCareSettings
 from fedsim.models.batch import Batch
-from fedsim.models.grouped_gru import GroupedGRU
-from fedsim.models.schema import Schema
+from fedsim.models.layers.grouped_gru import GroupedGRU
 
 _KEY_SIZE = 8
 

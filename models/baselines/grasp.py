@@ -6,12 +6,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from fedsim.core.schema import Schema
 from fedsim.models.base import PrototypeModel, TrainingPass
 from fedsim.models.baselines.sequence_model import SequenceModel
 from fedsim.models.baselines.settings import GraspSettings
 from fedsim.models.batch import Batch
-from fedsim.models.prototypes import Prototypes, mean_squared_distances
-from fedsim.models.schema import Schema
+from fedsim.models.layers.prototypes import Prototypes, mean_squared_distances
 
 _CENTRE_RATE = 10  # the centres must keep up with the GRU's moving states
 

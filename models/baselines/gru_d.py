@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor, nn
 
+from fedsim.core.schema import Schema
 from fedsim.models.baselines.sequence_model import SequenceModel
 from fedsim.models.baselines.settings import GruDSettings
 from fedsim.models.batch import Batch
-from fedsim.models.schema import Schema
 
 _DAYS_PER_YEAR = 365
 

@@ -4,11 +4,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fedsim.core.arrays import Array, Arrays
+from fedsim.models.baselines.boosting import Boosting
 from fedsim.models.baselines.neighbours import WithNeighbours
+from fedsim.models.baselines.settings import BoostingSettings
 from fedsim.models.batch import Batch
-from fedsim.models.boosting import Boosting
-from fedsim.models.samples import Array, Arrays
-from fedsim.models.summary_settings import BoostingSettings
 
 
 class KnnLightgbm(WithNeighbours):

@@ -7,11 +7,11 @@ from sklearn.model_selection import StratifiedKFold, cross_val_predict
 from sklearn.svm import SVC
 from torch import Tensor
 
+from fedsim.core.arrays import Array, Arrays
+from fedsim.core.schema import Schema
 from fedsim.models.baselines.neighbours import WithNeighbours
 from fedsim.models.baselines.settings import KnnSvmSettings
 from fedsim.models.batch import Batch
-from fedsim.models.samples import Array, Arrays
-from fedsim.models.schema import Schema
 
 _FOLDS = 3
 

@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 
+from fedsim.core.schema import Schema
 from fedsim.models.base import FittedModel
 from fedsim.models.batch import Batch
 from fedsim.models.inputs import Inputs
-from fedsim.models.schema import Schema
 
 FEATURE = "previous diagnosis"
 

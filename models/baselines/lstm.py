@@ -2,10 +2,10 @@
 
 from torch import Tensor, nn
 
+from fedsim.core.schema import Schema
 from fedsim.models.baselines.sequence_model import SequenceModel
 from fedsim.models.baselines.settings import LstmSettings
 from fedsim.models.batch import Batch
-from fedsim.models.schema import Schema
 
 
 class Lstm(SequenceModel):

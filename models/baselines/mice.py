@@ -5,13 +5,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from fedsim.core.schema import Schema
 from fedsim.models.base import TrainingPass
 from fedsim.models.baselines.lstm import Lstm
 from fedsim.models.baselines.sequence_model import within_length
 from fedsim.models.baselines.settings import MiceLstmSettings
 from fedsim.models.batch import Batch
-from fedsim.models.scaling import LIMIT
-from fedsim.models.schema import Schema
+from fedsim.models.inputs.scaling import LIMIT
 
 _REGRESSION_RATE = 3  # the imputations should settle before the LSTM does
 

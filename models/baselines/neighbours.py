@@ -8,12 +8,12 @@ import torch
 from scipy.spatial.distance import cdist
 from torch import Tensor
 
+from fedsim.core.arrays import Array, Arrays
+from fedsim.core.schema import Schema
 from fedsim.models.base import FittedModel
 from fedsim.models.baselines.settings import NeighbourSettings
 from fedsim.models.batch import Batch
 from fedsim.models.inputs import Inputs
-from fedsim.models.samples import Array, Arrays
-from fedsim.models.schema import Schema
 
 _SMALLEST_RISK = 1e-6  # neighbours who all agree would give infinite log odds
 

@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor, nn
 
+from fedsim.core.schema import Schema
 from fedsim.models.baselines.sequence_model import SequenceModel, steps_before_last, within_length
 from fedsim.models.baselines.settings import RetainSettings
 from fedsim.models.batch import Batch
-from fedsim.models.schema import Schema
 
 
 class Retain(SequenceModel):

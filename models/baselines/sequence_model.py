@@ -5,11 +5,11 @@ import math
 import torch
 from torch import Tensor, nn
 
+from fedsim.core.schema import Feature, Schema
 from fedsim.models.base import NeuralModel
 from fedsim.models.baselines.settings import SequenceSettings
 from fedsim.models.batch import Batch
 from fedsim.models.inputs import Inputs
-from fedsim.models.schema import Feature, Schema
 
 
 class Columns(nn.Module):

@@ -3,12 +3,12 @@
 import torch
 from torch import Tensor, nn
 
+from fedsim.core.schema import Schema
 from fedsim.models.baselines.sequence_model import SequenceModel, steps_before_last
 from fedsim.models.batch import Batch
 from fedsim.models.hrpog.dqn import Dqn
 from fedsim.models.hrpog.settings import HrpOgPrismSettings, HrpOgSettings
 from fedsim.models.prism.network import Prism
-from fedsim.models.schema import Schema
 
 
 class HrpOg(Dqn, SequenceModel):

@@ -2,9 +2,9 @@ from typing import TYPE_CHECKING
 
 from pydantic import Field
 
+from fedsim.core.schema import Schema
 from fedsim.models.baselines.settings import SequenceSettings
 from fedsim.models.prism.settings import PrismSettings
-from fedsim.models.schema import Schema
 from fedsim.models.settings import NeuralSettings
 
 if TYPE_CHECKING:

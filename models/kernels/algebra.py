@@ -5,6 +5,7 @@ import math
 
 import numpy as np
 
+from fedsim.core.arrays import Array
 from fedsim.models.kernels.instructions import (
     add_product,
     adjacent,
@@ -17,7 +18,6 @@ from fedsim.models.kernels.instructions import (
     zero,
 )
 from fedsim.models.kernels.lanes import LANES, Block, Lanes, subroutine
-from fedsim.models.samples import Array
 
 # Tiles hold enough independent sums to keep the multipliers busy.
 _ROWS, _HIGH = 12, 4

@@ -10,11 +10,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fedsim.core.arrays import Array
 from fedsim.models.kernels.algebra import multiply, read, tiled, transform, weight_gradient, write
 from fedsim.models.kernels.instructions import exp, larger, load, store, zero
 from fedsim.models.kernels.lanes import Block, subroutine
 from fedsim.models.kernels.launch import block_count, launch, over_blocks
-from fedsim.models.samples import Array
 
 
 @subroutine

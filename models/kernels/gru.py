@@ -6,11 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fedsim.core.arrays import Array
 from fedsim.models.kernels.algebra import read, sigmoid, tiled, transform, weight_gradient, write
 from fedsim.models.kernels.instructions import load, put, store, zero
 from fedsim.models.kernels.lanes import HAS_PAIRS, Block
 from fedsim.models.kernels.launch import LANES_DTYPE, Shape, block_count, launch, new_lanes, over_blocks
-from fedsim.models.samples import Array
 
 _HALVED_FROM = 96  # the size from which the products outweigh the conversions
 

@@ -14,9 +14,9 @@ import numpy as np
 from numba import types
 from torch import Tensor
 
+from fedsim.core.arrays import Array
 from fedsim.models.kernels import threads
 from fedsim.models.kernels.lanes import LANES, compiler, lanes_type, pairs_type
-from fedsim.models.samples import Array
 
 Kernel = Callable[..., None]
 Shape = tuple[int, ...]

@@ -7,8 +7,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from fedsim.models import kernels
+from fedsim.models.layers.prototypes import logit_parameter
 from fedsim.models.prism.settings import PrismSettings
-from fedsim.models.prototypes import logit_parameter
 
 
 def _alpha(query: Tensor, h: Tensor, key: Tensor) -> Tensor:

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor, nn
 
+from fedsim.core.schema import Feature, Schema
 from fedsim.models.batch import Batch
-from fedsim.models.grouped_gru import GroupedGRU
-from fedsim.models.schema import Feature, Schema
+from fedsim.models.layers.grouped_gru import GroupedGRU
 
 
 class Channels(nn.Module):

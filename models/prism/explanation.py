@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from fedsim.core.arrays import Array, Arrays
 from fedsim.models.base import Model, in_batches
 from fedsim.models.batch import Batch
 from fedsim.models.prism.network import Prism
 from fedsim.models.prism.settings import PrismSettings
-from fedsim.models.samples import Array, Arrays
 from fedsim.models.settings import ModelSettings
 
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from fedsim.models import bends
+from fedsim.models.layers.nonlinear_terms import TERMS, with_nonlinear_terms
 from fedsim.models.prism.settings import PrismSettings
 
 
@@ -20,7 +20,7 @@ class Head(nn.Module):
         self.dropout = nn.Dropout(settings.dropout)
         self.recurrent_output = nn.Linear(settings.hidden, 1)
         if settings.summary_hidden:
-            self.summary_layer = nn.Linear(bends.TERMS * summary_count, settings.summary_hidden)
+            self.summary_layer = nn.Linear(TERMS * summary_count, settings.summary_hidden)
             self.summary_output = nn.Linear(settings.summary_hidden, 1)
 
     def paths(self, features: Tensor) -> list[Tensor]:
@@ -28,7 +28,7 @@ class Head(nn.Module):
         hidden, dropout = self.settings.hidden, self.settings.dropout
         log_odds = [self.recurrent_output(self.dropout(features[:, :hidden]))]
         if self.settings.summary_hidden:
-            terms = bends.with_bends(features[:, hidden:].detach())
+            terms = with_nonlinear_terms(features[:, hidden:].detach())
             if self.training:  # several times quicker than torch's dropout, which draws Bernoulli variables
                 terms = terms.mul_(torch.rand_like(terms).ge_(dropout).div_(1 - dropout))
             log_odds.append(self.summary_output(self.summary_layer(terms).relu()))

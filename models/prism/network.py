@@ -7,17 +7,17 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from fedsim.core.schema import Schema
 from fedsim.models.adamw import GRADIENT_FLOOR
 from fedsim.models.base import PrototypeModel, TrainingPass
 from fedsim.models.batch import Batch
-from fedsim.models.grouped_gru import GroupedGRU
 from fedsim.models.inputs import Inputs
+from fedsim.models.layers.grouped_gru import GroupedGRU
+from fedsim.models.layers.prototypes import Prototypes, logit_parameter
 from fedsim.models.prism.attention import CalibratedAttention
 from fedsim.models.prism.embedding import FeatureEmbedding
 from fedsim.models.prism.head import Head
 from fedsim.models.prism.settings import PrismSettings
-from fedsim.models.prototypes import Prototypes, logit_parameter
-from fedsim.models.schema import Schema
 
 # z moves with every weight before it, so prototypes that learned at the same rate would be left behind.
 _PROTOTYPE_RATE = 10

@@ -2,7 +2,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import Field
 
-from fedsim.models.schema import Schema
+from fedsim.core.schema import Schema
 from fedsim.models.settings import NeuralSettings
 
 if TYPE_CHECKING:

@@ -8,9 +8,9 @@ from typing import ClassVar
 import numpy as np
 from pydantic import Field
 
-from fedsim.models.samples import Array, Arrays
-from fedsim.scenario.arm import StrategySettings
-from fedsim.seeding import uniform_by_key
+from fedsim.core.arrays import Array, Arrays
+from fedsim.core.seeding import uniform_by_key
+from fedsim.study.arm import StrategySettings
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from pydantic import Field
 
-from fedsim.models.samples import Arrays
+from fedsim.core.arrays import Arrays
 from fedsim.server.strategies.base import Strategy, Update, weighted_mean
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from pydantic import Field
 
-from fedsim.models.samples import Array, Arrays
+from fedsim.core.arrays import Array, Arrays
 from fedsim.server.strategies.base import Strategy, Update
 from fedsim.server.strategies.fedavg import average
 

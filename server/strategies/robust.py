@@ -7,7 +7,7 @@ from typing import ClassVar
 import numpy as np
 from pydantic import Field
 
-from fedsim.models.samples import Arrays
+from fedsim.core.arrays import Arrays
 from fedsim.server.strategies.base import Strategy, Update
 
 

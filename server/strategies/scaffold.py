@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fedsim.models.samples import Arrays
+from fedsim.core.arrays import Arrays
 from fedsim.server.strategies.base import Strategy, Update, weighted_mean
 from fedsim.server.strategies.fedavg import average
 

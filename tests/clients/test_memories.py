@@ -9,7 +9,7 @@ from sklearn.metrics import roc_auc_score
 
 from fedsim.clients.site import Site
 from fedsim.clients.workbench import Workbench
-from fedsim.registry import MEMORIES
+from fedsim.study.registry import MEMORIES
 from support import draw_cohort, run_arm
 
 

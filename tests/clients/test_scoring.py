@@ -8,11 +8,11 @@ import pytest
 
 from fedsim.clients.disclosure import grouped_units, merge_small, merge_small_nested, patient_units
 from fedsim.clients.site import Site
+from fedsim.core.samples import Samples
+from fedsim.core.schema import Feature, Schema
 from fedsim.data.cohort import Cohort, Description, Provenance
 from fedsim.models.prism.settings import PrismSettings
 from fedsim.models.randomness import seeded
-from fedsim.models.samples import Samples
-from fedsim.models.schema import Feature, Schema
 from fedsim.protocol.messages import CELL_COLUMNS, MERGED, Action, Task
 
 PERIODS = ("2001", "2002", "2003", "2004")

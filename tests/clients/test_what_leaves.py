@@ -5,7 +5,7 @@ import pytest
 
 from fedsim.clients.clustering import group_sums, member_counts
 from fedsim.clients.site import Site
-from fedsim.models.scaling import moments
+from fedsim.models.inputs.scaling import moments
 from fedsim.protocol.flower import packed_content
 from fedsim.protocol.messages import Action, Packet
 from fedsim.simulation.grid import LocalGrid

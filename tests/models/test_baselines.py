@@ -11,15 +11,15 @@ from sklearn.linear_model import LinearRegression
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.svm import SVC
 
+from fedsim.core.samples import Samples
+from fedsim.core.schema import Feature, Schema
 from fedsim.models.adamw import AdamW
 from fedsim.models.baselines.concare import cross_covariance
 from fedsim.models.baselines.gru_d import intervals
 from fedsim.models.baselines.mice import ChainedEquations
 from fedsim.models.baselines.sequence_model import Columns
 from fedsim.models.randomness import seeded
-from fedsim.models.samples import Samples
-from fedsim.models.schema import Feature, Schema
-from fedsim.registry import MODELS
+from fedsim.study.registry import MODELS
 
 SCHEMA = Schema(
     series=(Feature(name="a"), Feature(name="b")), static=(Feature(name="age"),), step="visit", max_length=9

@@ -3,7 +3,7 @@
 import pytest
 
 import fedsim
-from fedsim.scenario.load import load_scenario
+from fedsim.study.scenario import load_scenario
 
 ONE_ROUND = {"training": {"rounds": 1, "first_period_rounds": 1, "period_rounds": 1}, "seeds": [0]}
 

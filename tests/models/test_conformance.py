@@ -13,14 +13,14 @@ from sklearn.metrics import roc_auc_score
 
 from fedsim.clients.training import Trainer
 from fedsim.compute import repeatable
+from fedsim.core.samples import Samples
+from fedsim.core.schema import Feature, Schema
+from fedsim.core.storage import read_arrays, write_arrays
 from fedsim.models.base import FittedModel, PrototypeModel, in_batches
-from fedsim.models.kmeans import kmeans
+from fedsim.models.layers.kmeans import kmeans
 from fedsim.models.randomness import seeded
-from fedsim.models.samples import Samples
-from fedsim.models.schema import Feature, Schema
-from fedsim.registry import MEMORIES, MODELS
-from fedsim.scenario.arm import Scope
-from fedsim.storage import read_arrays, write_arrays
+from fedsim.study.arm import Scope
+from fedsim.study.registry import MEMORIES, MODELS
 from support import draw_cohort, run_arm
 
 NAMES = sorted(MODELS.entries)

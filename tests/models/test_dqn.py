@@ -7,11 +7,11 @@ import pytest
 import torch
 
 from fedsim.clients.training import Trainer
+from fedsim.core.schema import Feature, Schema
 from fedsim.models.batch import Batch
 from fedsim.models.hrpog.experience import Experience, next_visits, rewards
 from fedsim.models.hrpog.settings import HrpOgPrismSettings, HrpOgSettings
 from fedsim.models.randomness import seeded
-from fedsim.models.schema import Feature, Schema
 
 VISITS = Schema(series=(Feature(name="pressure"),), static=(Feature(name="age"),), step="visit", max_length=3)
 

@@ -3,12 +3,12 @@ import pandas as pd
 import pytest
 import torch
 
+from fedsim.core.samples import Samples
+from fedsim.core.schema import Feature, Schema
 from fedsim.models.adamw import AdamW
+from fedsim.models.inputs.sequences import coarsen
+from fedsim.models.inputs.summaries import summarise
 from fedsim.models.prism.settings import PrismSettings
-from fedsim.models.samples import Samples
-from fedsim.models.schema import Feature, Schema
-from fedsim.models.sequences import coarsen
-from fedsim.models.summaries import summarise
 from support import draw_samples, fitted_inputs
 
 NAN = np.nan

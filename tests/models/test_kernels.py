@@ -9,9 +9,9 @@ import pytest
 import torch
 
 from fedsim.compute import repeatable
-from fedsim.models import grouped_gru
-from fedsim.models.grouped_gru import GroupedGRU
 from fedsim.models.kernels.lanes import HAS_PAIRS
+from fedsim.models.layers import grouped_gru
+from fedsim.models.layers.grouped_gru import GroupedGRU
 from fedsim.models.prism.attention import attend
 from fedsim.models.randomness import seeded
 

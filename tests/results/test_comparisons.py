@@ -8,7 +8,7 @@ from fedsim.results.bootstrap import REPLICATES, Estimate
 from fedsim.results.comparisons import compare, pairs
 from fedsim.results.estimates import overall
 from fedsim.results.sweeps import chosen_arms
-from fedsim.scenario.load import load_scenario
+from fedsim.study.scenario import load_scenario
 
 
 @pytest.fixture

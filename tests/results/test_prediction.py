@@ -9,7 +9,7 @@ from click.testing import CliRunner
 
 import fedsim
 from fedsim.cli import main
-from fedsim.layout import JobFolder
+from fedsim.study.job_folder import JobFolder
 
 
 @pytest.fixture

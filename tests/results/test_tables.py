@@ -12,10 +12,10 @@ from sklearn import metrics
 
 import fedsim
 from fedsim.clients.scoring import Scorer
-from fedsim.layout import JobFolder
 from fedsim.report.page import write_report
 from fedsim.results.csv_files import read_csv, write_csv
 from fedsim.results.terminal import show_results
+from fedsim.study.job_folder import JobFolder
 
 
 def auroc(stays):

@@ -10,9 +10,9 @@ from sklearn.linear_model import LogisticRegression
 
 from fedsim.clients.site import Site
 from fedsim.protocol.messages import Action
-from fedsim.registry import MEMORIES
 from fedsim.saved_model import open_model
 from fedsim.simulation.worker import simulate
+from fedsim.study.registry import MEMORIES
 from support import assignment_for, draw_cohort, draw_samples, final_weights, run_arm, same_arrays
 
 REPLAY = {"arrival": "incremental", "memory": "replay"}

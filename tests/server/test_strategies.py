@@ -7,15 +7,15 @@ from sklearn.metrics import roc_auc_score
 
 from fedsim.clients.site import Site
 from fedsim.clients.steering import Steering
-from fedsim.errors import FedsimError
+from fedsim.core.errors import FedsimError
 from fedsim.models.adamw import AdamW
-from fedsim.models.site_heads import for_site
+from fedsim.models.layers.site_heads import for_site
 from fedsim.prediction import load_model
 from fedsim.protocol.messages import Action
-from fedsim.registry import STRATEGIES
 from fedsim.server.prototypes import first_prototypes, merge_prototypes
 from fedsim.server.strategies.base import Update
 from fedsim.simulation.worker import simulate
+from fedsim.study.registry import STRATEGIES
 from support import assignment_for, draw_cohort, final_weights, run_arm, same_arrays
 
 SHARES = np.array([0.1, 0.2, 0.3, 0.15, 0.25])

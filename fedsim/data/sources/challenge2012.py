@@ -3,11 +3,11 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from fedsim.data.cells import MISSING_SPELLINGS, Spelling, listed
+from fedsim.core.errors import FedsimError
+from fedsim.core.schema import Feature, Schema
+from fedsim.data.reading.cells import MISSING_SPELLINGS, Spelling, listed
+from fedsim.data.reading.tables import find_records, find_table, first_row, require_keys, scan
 from fedsim.data.source import Extract, Grouping, Source
-from fedsim.data.tables import find_records, find_table, first_row, require_keys, scan
-from fedsim.errors import FedsimError
-from fedsim.models.schema import Feature, Schema
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING
 
 from pydantic import Field
 
-from fedsim.data.cells import MISSING_SPELLINGS, listed
-from fedsim.data.layout import read_layout
+from fedsim.core.errors import FedsimError
+from fedsim.core.schema import Feature, Schema
+from fedsim.data.reading.cells import MISSING_SPELLINGS, listed
+from fedsim.data.reading.header import read_layout
+from fedsim.data.reading.tables import find_records, first_row
 from fedsim.data.source import Extract, Grouping, Source
-from fedsim.data.tables import find_records, first_row
-from fedsim.errors import FedsimError
-from fedsim.models.schema import Feature, Schema
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection

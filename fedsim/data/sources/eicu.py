@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING
 
 from pydantic import Field
 
-from fedsim.data.cells import complaint, first_reason, listed
-from fedsim.data.groupings import with_named_columns
+from fedsim.core.schema import Schema
+from fedsim.data.reading.cells import complaint, first_reason, listed
+from fedsim.data.reading.groupings import with_named_columns
+from fedsim.data.reading.tables import Columns, find_tables, require_keys, scan
 from fedsim.data.source import Extract, Grouping, Source
 from fedsim.data.sources.mimic_items import AGE, AS_IS, CELSIUS, FEATURES, FRACTION, PERCENT, SEX
-from fedsim.data.tables import Columns, find_tables, require_keys, scan
-from fedsim.models.schema import Schema
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection

@@ -5,16 +5,16 @@ from typing import TYPE_CHECKING
 
 from pydantic import Field
 
-from fedsim.data.cells import as_code, complaint, first_reason, quoted
-from fedsim.data.declared import DECIMALS, MAX_FEATURES, DeclaredFeature, Words, category_index
-from fedsim.data.groupings import CALENDAR, require_calendar_time
-from fedsim.data.layout import read_layout
+from fedsim.core.errors import FedsimError
+from fedsim.core.schema import Schema
+from fedsim.core.settings import find_spelling
+from fedsim.data.reading.cells import as_code, complaint, first_reason, quoted
+from fedsim.data.reading.declared import DECIMALS, MAX_FEATURES, DeclaredFeature, Words, category_index
+from fedsim.data.reading.groupings import CALENDAR, require_calendar_time
+from fedsim.data.reading.header import read_layout
+from fedsim.data.reading.tables import Columns, file_literal, first_row, require_keys, scan
 from fedsim.data.source import RANDOM, Extract, Grouping, Origin, Source
 from fedsim.data.sources.mimic_items import AGE, SEX
-from fedsim.data.tables import Columns, file_literal, first_row, require_keys, scan
-from fedsim.errors import FedsimError
-from fedsim.models.schema import Schema
-from fedsim.models.settings import find_spelling
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Literal
 
 from pydantic import Field
 
-from fedsim.data.cells import first_reason
+from fedsim.core.schema import Schema
+from fedsim.data.reading.cells import first_reason
+from fedsim.data.reading.tables import Columns, require_keys, scan
 from fedsim.data.source import Extract, Grouping, Origin, Source
 from fedsim.data.sources import mimic_items
-from fedsim.data.tables import Columns, require_keys, scan
-from fedsim.models.schema import Schema
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection

@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Self
 
 from pydantic import Field
 
-from fedsim.data.cells import Spelling, complaint
-from fedsim.data.groupings import LAST_TRUE_YEAR, with_named_columns
+from fedsim.core.errors import FedsimError
+from fedsim.core.seeding import uniform_by_key
+from fedsim.core.settings import Settings, plain_spelling
+from fedsim.data.reading.cells import Spelling, complaint
+from fedsim.data.reading.groupings import LAST_TRUE_YEAR, with_named_columns
+from fedsim.data.reading.tables import Columns, find_tables, first_row, require_keys, scan
 from fedsim.data.source import Extract, Grouping, Origin
 from fedsim.data.sources.mimic import CARE_UNITS, MEASUREMENT, Mimic
-from fedsim.data.tables import Columns, find_tables, first_row, require_keys, scan
-from fedsim.errors import FedsimError
-from fedsim.models.settings import Settings, plain_spelling
-from fedsim.seeding import uniform_by_key
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection

@@ -3,11 +3,11 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from fedsim.data.groupings import with_named_columns
+from fedsim.core.errors import FedsimError
+from fedsim.data.reading.groupings import with_named_columns
+from fedsim.data.reading.tables import Columns, find_tables, first_row, require_keys
 from fedsim.data.source import Extract, Grouping
 from fedsim.data.sources.mimic import CARE_UNITS, MEASUREMENT, Mimic
-from fedsim.data.tables import Columns, find_tables, first_row, require_keys
-from fedsim.errors import FedsimError
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection

@@ -1,6 +1,6 @@
 """What MIMIC's items mean: Harutyunyan et al.'s 17 variables, and our reading of HRP-OG's attributes."""
 
-from fedsim.models.schema import Feature
+from fedsim.core.schema import Feature
 
 # Unit conversions, as SQL over `number` (the numeric column, or the text read as one) and `text`.
 # The tables' own unit column is not trusted: item 190 says "torr" and holds a fraction.

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from fedsim.data.declared import MAX_FEATURES, DeclaredFeature, Words, category_spellings
+from fedsim.core.errors import FedsimError
+from fedsim.core.settings import Settings, find_spelling, key_error
+from fedsim.data.reading.declared import MAX_FEATURES, DeclaredFeature, Words, category_spellings
 from fedsim.data.source import Extract, Origin, Source
-from fedsim.errors import FedsimError
-from fedsim.models.settings import Settings, find_spelling, key_error
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection

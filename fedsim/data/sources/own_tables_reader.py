@@ -7,16 +7,16 @@ from pathlib import Path
 
 from duckdb import DuckDBPyConnection
 
-from fedsim.data.cells import CellType, as_code, complaint, first_reason, is_missing, listed, quoted
-from fedsim.data.declared import DECIMALS, category_index, category_spellings
-from fedsim.data.groupings import CALENDAR, require_calendar_time
-from fedsim.data.layout import read_layout
+from fedsim.core.errors import FedsimError
+from fedsim.core.schema import Schema
+from fedsim.core.settings import find_spelling
+from fedsim.data.reading.cells import CellType, as_code, complaint, first_reason, is_missing, listed, quoted
+from fedsim.data.reading.declared import DECIMALS, category_index, category_spellings
+from fedsim.data.reading.groupings import CALENDAR, require_calendar_time
+from fedsim.data.reading.header import read_layout
+from fedsim.data.reading.tables import first_row, scan
 from fedsim.data.source import RANDOM, Extract, Grouping
 from fedsim.data.sources.own_tables import Measurements, OwnTables
-from fedsim.data.tables import first_row, scan
-from fedsim.errors import FedsimError
-from fedsim.models.schema import Schema
-from fedsim.models.settings import find_spelling
 
 Aliases = dict[str, tuple[str, CellType]]
 _ONE_SITE = "hospital"

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from fedsim.core.arrays import Array
 from fedsim.data.synthetic.population import HOSPITALS, HOURS, Population
-from fedsim.models.samples import Array
 
 
 @dataclass(frozen=True)

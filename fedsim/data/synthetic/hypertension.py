@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
+from fedsim.core.arrays import Array
 from fedsim.data.synthetic.charting import SYSTOLIC
 from fedsim.data.synthetic.population import HOURS, Population
-from fedsim.models.samples import Array
 
 # Items in CareVue and MetaVision, the usual setting, its spread, and the step that it is set in.
 _ALARMS = (

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from fedsim.models.samples import Array
+from fedsim.core.arrays import Array
 
 FIRST_YEAR, LAST_YEAR, FIRST_METAVISION_YEAR = 2001, 2012, 2008
 HOURS = 48

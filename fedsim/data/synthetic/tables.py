@@ -9,14 +9,14 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 
+from fedsim.core.arrays import Array
+from fedsim.core.errors import FedsimError
+from fedsim.core.storage import new_folder
 from fedsim.data.cache import cache_entry
 from fedsim.data.sources.mimic3 import SYNTHETIC_MARKER, SYNTHETIC_YEARS
 from fedsim.data.synthetic.charting import LAB_ITEMS, SYSTOLIC, chart
 from fedsim.data.synthetic.hypertension import chart_settings, diagnoses, draw_hypertension
 from fedsim.data.synthetic.population import HOSPITALS, Population, draw_population
-from fedsim.errors import FedsimError
-from fedsim.models.samples import Array
-from fedsim.storage import new_folder
 
 _PATIENTS_PER_BLOCK = 10_000  # bounds memory
 _DAY, _YEAR = 86_400, 31_557_600

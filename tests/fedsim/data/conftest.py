@@ -6,7 +6,7 @@ import gzip
 import numpy as np
 import pytest
 
-from fedsim.scenario.load import load_scenario
+from fedsim.study.scenario import load_scenario
 from tests.fedsim.data.source_files import clinic, eicu, files, icus, meds, mimic3, mimic4, sepsis  # noqa: F401
 
 

@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fedsim.data.prepare import prepare
+from fedsim.core.errors import FedsimError
+from fedsim.data.cohort.prepare import prepare
 from fedsim.data.sources.challenge2019 import SERIES
-from fedsim.errors import FedsimError
-from fedsim.registry import SOURCES
+from fedsim.study.registry import SOURCES
 
 ENTRY = datetime(2150, 3, 1, 12)
 

@@ -5,14 +5,14 @@ import sys
 import numpy as np
 import pytest
 
+from fedsim.core.errors import FedsimError
 from fedsim.data.cache import prepared
 from fedsim.data.cohort import open_cohort
-from fedsim.errors import FedsimError
 
 
 def test_a_second_run_opens_the_same_cohort_without_preparing_it(clinic, monkeypatch):
     expected, folder = clinic.prepare(), prepared(clinic.source())
-    monkeypatch.setattr("fedsim.data.prepare.prepare", lambda source: pytest.fail("prepared again"))
+    monkeypatch.setattr("fedsim.data.cohort.prepare.prepare", lambda source: pytest.fail("prepared again"))
     assert prepared(clinic.source()) == folder
     stored = open_cohort(folder)
     assert stored.description == expected.description
@@ -38,14 +38,14 @@ def test_the_cache_may_not_lie_in_the_data_folder(clinic, monkeypatch):
 
 
 def test_a_cohort_past_the_limit_is_refused(clinic, monkeypatch):
-    monkeypatch.setattr("fedsim.data.extraction.MAX_VALUES", 1_000)
+    monkeypatch.setattr("fedsim.data.cohort.extraction.MAX_VALUES", 1_000)
     assert "over the limit of 1,000 values" in clinic.refusal()
 
 
 def test_checking_a_sources_settings_loads_no_heavy_library():
     program = """
 import sys
-from fedsim.registry import SOURCES
+from fedsim.study.registry import SOURCES
 for name in SOURCES.entries:
     SOURCES.load(name)
 print(*sorted({"duckdb", "pandas", "pyarrow", "torch"} & set(sys.modules)))"""

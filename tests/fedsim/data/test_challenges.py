@@ -2,7 +2,7 @@ import math
 
 import pytest
 
-from fedsim.data.unlabelled import prepare_unlabelled
+from fedsim.data.cohort.unlabelled import prepare_unlabelled
 
 
 def test_a_2012_record(icus, values_of):

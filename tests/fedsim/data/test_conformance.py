@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from fedsim.data.cohort import STAY_COLUMNS
-from fedsim.data.unlabelled import prepare_unlabelled
-from fedsim.registry import SOURCES
+from fedsim.data.cohort.unlabelled import prepare_unlabelled
+from fedsim.study.registry import SOURCES
 from tests.fedsim.data.source_files import unit_stay
 
 

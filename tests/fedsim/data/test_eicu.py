@@ -1,6 +1,6 @@
 from pytest import approx
 
-from fedsim.data.unlabelled import prepare_unlabelled
+from fedsim.data.cohort.unlabelled import prepare_unlabelled
 from tests.fedsim.data.source_files import unit_stay
 
 

@@ -8,7 +8,7 @@ from click.testing import CliRunner
 from pytest import approx
 
 from fedsim.cli import main
-from fedsim.data.inspection import inspect
+from fedsim.data.inspection.overview import inspect
 
 
 def run_inspect(clinic, *options):

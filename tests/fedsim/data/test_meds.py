@@ -1,6 +1,6 @@
 from pytest import approx
 
-from fedsim.data.unlabelled import prepare_unlabelled
+from fedsim.data.cohort.unlabelled import prepare_unlabelled
 
 
 def test_each_label_sees_only_the_hours_before_it(meds, values_of):

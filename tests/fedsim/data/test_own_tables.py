@@ -6,8 +6,8 @@ import pytest
 from pydantic import ValidationError
 from pytest import approx
 
-from fedsim.data.unlabelled import prepare_unlabelled
-from fedsim.errors import FedsimError
+from fedsim.core.errors import FedsimError
+from fedsim.data.cohort.unlabelled import prepare_unlabelled
 
 SERIES = "weight", "pulse", "smoker"
 

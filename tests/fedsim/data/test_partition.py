@@ -3,10 +3,10 @@ import pandas as pd
 import pytest
 from pytest import approx
 
-from fedsim.data.partition import splits
-from fedsim.data.periods import named_periods
+from fedsim.core.errors import FedsimError
+from fedsim.data.cohort.partition import splits
+from fedsim.data.cohort.periods import named_periods
 from fedsim.data.source import Grouping, Periods, Split
-from fedsim.errors import FedsimError
 
 
 def newest(cohort):

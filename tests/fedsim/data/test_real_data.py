@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 from pytest import approx
 
-from fedsim.data.inspection import inspect
-from fedsim.data.prepare import prepare
+from fedsim.data.cohort.prepare import prepare
+from fedsim.data.inspection.overview import inspect
 
 moment = datetime.fromisoformat
 HOUR = timedelta(hours=1)

@@ -7,9 +7,9 @@ from sklearn.metrics import roc_auc_score
 from fedsim.cli import main
 from fedsim.data.cache import prepared
 from fedsim.data.cohort import open_cohort
-from fedsim.data.inspection import profile
-from fedsim.data.prepare import prepare
-from fedsim.data.unlabelled import prepare_unlabelled
+from fedsim.data.cohort.prepare import prepare
+from fedsim.data.cohort.unlabelled import prepare_unlabelled
+from fedsim.data.inspection.overview import profile
 
 
 @pytest.fixture(scope="module")

@@ -12,6 +12,7 @@ from rich.console import Console
 
 from fedsim.clients.site import Site
 from fedsim.compute import repeatable
+from fedsim.core.errors import FedsimError
 from fedsim.deployment import node
 from fedsim.deployment.absences import Absences
 from fedsim.deployment.coordinator import Coordinator
@@ -20,10 +21,9 @@ from fedsim.deployment.participation import Participation
 from fedsim.deployment.policy import read_policy
 from fedsim.deployment.reception import Reception
 from fedsim.deployment.waiting import Waiter
-from fedsim.errors import FedsimError
 from fedsim.protocol.flower import from_content
 from fedsim.protocol.messages import Action, Packet, Task
-from fedsim.scenario.load import load_scenario
+from fedsim.study.scenario import load_scenario
 
 
 class Study:

@@ -4,10 +4,10 @@ import stat
 
 import pytest
 
+from fedsim.core.errors import FedsimError
 from fedsim.deployment.address import Address
 from fedsim.deployment.kits import SiteKit
 from fedsim.deployment.policy import read_policy
-from fedsim.errors import FedsimError
 
 
 def test_init_takes_names_in_either_form_and_keeps_keys_private(consortium, tmp_path):

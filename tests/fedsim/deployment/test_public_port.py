@@ -11,6 +11,7 @@ import httpx
 import psutil
 import pytest
 
+from fedsim.core.errors import FedsimError
 from fedsim.deployment import gateway, superlink
 from fedsim.deployment.connection import Connection
 from fedsim.deployment.credentials import new_key
@@ -21,13 +22,12 @@ from fedsim.deployment.hosting import hosting
 from fedsim.deployment.kits import SiteKit
 from fedsim.deployment.participation import Participation
 from fedsim.deployment.policy import Policy
-from fedsim.errors import FedsimError
 from fedsim.protocol import flower
 from fedsim.protocol.flower import Error, Message, from_content, to_content
 from fedsim.protocol.handshake import JOIN_PATH, OFFER_PATH, Offer
 from fedsim.protocol.messages import Action, Fault, Packet, Task
-from fedsim.scenario.load import load_scenario
 from fedsim.server.sites import EXCUSED
+from fedsim.study.scenario import load_scenario
 
 NODES = {"north": 2, "south": 3}
 

@@ -1,17 +1,17 @@
 import pandas as pd
 import pytest
 
+from fedsim.core.errors import FedsimError
+from fedsim.core.schema import Feature, Schema
 from fedsim.data.cohort import Provenance, open_cohort
 from fedsim.deployment.agreement import agree, objection
 from fedsim.deployment.participation import Participation
 from fedsim.deployment.policy import Policy
 from fedsim.deployment.site_data import cohort_folder
-from fedsim.errors import FedsimError
-from fedsim.models.schema import Feature, Schema
 from fedsim.protocol.flower import Message, act_as_server, to_content
 from fedsim.protocol.handshake import Closing, Introduction, Offer
 from fedsim.protocol.messages import Packet
-from fedsim.scenario.load import load_scenario
+from fedsim.study.scenario import load_scenario
 
 
 def offer_for(consortium, site="north", files=(), **changes):

@@ -9,7 +9,7 @@ import yaml
 import fedsim
 from fedsim.clients.site import Site
 from fedsim.protocol.messages import Action
-from fedsim.registry import MEMORIES
+from fedsim.study.registry import MEMORIES
 
 ARMS = {memory: {"arrival": "incremental", "memory": memory} for memory in MEMORIES.entries}
 OTHERS = {

@@ -12,9 +12,9 @@ from click.testing import CliRunner
 
 import fedsim
 from fedsim.cli import main
+from fedsim.core.storage import write_file
 from fedsim.results.run_folder import claimed, read_record
 from fedsim.simulation.mirror import Mirror, read_files, write_files
-from fedsim.storage import write_file
 
 DOCS = Path(__file__).parents[3] / "docs"
 

@@ -4,7 +4,7 @@ import os
 import sys
 from pathlib import Path
 
-from fedsim.offline import silence_flower, silence_ray
+from fedsim.core.offline import silence_flower, silence_ray
 
 
 def main(folder):

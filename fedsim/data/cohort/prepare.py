@@ -1,0 +1,79 @@
+"""The pipeline that every source shares: funnel, ranges, steps, sites, periods and splits."""
+
+import numpy as np
+
+from fedsim.core.arrays import Array
+from fedsim.core.errors import FedsimError
+from fedsim.data.cohort import STAY_COLUMNS, Cohort, Description, Provenance, fingerprint
+from fedsim.data.cohort.alteration import altered
+from fedsim.data.cohort.extraction import Selection, extract_stays
+from fedsim.data.cohort.partition import Partition, partition, patient_draws, splits
+from fedsim.data.cohort.visits import visit_sequences, with_previous_diagnosis
+from fedsim.data.source import Extract, Sites, Source
+
+
+def prepare(source: Source) -> Cohort:
+    extract, selection, dropped = extract_stays(source, labelled=True)
+    schema, places = extract.schema, partition(selection.stays, extract, source)
+    held_out = places.at_sites(source.sites.held_out, "data.sites.held_out")
+    if held_out.all() and places.sites.nunique() > 1:
+        raise FedsimError("data.sites.held_out lists every site. Leave one to train on.")
+    split = splits(selection.stays, source.split, extract.own_splits, held_out)
+    stays = selection.stays.assign(site=places.sites, period=places.periods, split=split)
+    samples, alterations = altered(stays, selection.samples, schema, places, source)
+    if schema.step == "visit":
+        diagnoses = source.earlier_diagnoses
+        samples = visit_sequences(stays, samples, places.period_ranks, schema.max_length, diagnoses)
+        schema = with_previous_diagnosis(schema) if diagnoses else schema
+
+    selection = Selection(stays, samples, selection.funnel)
+    if source.sites.joins or source.sites.leaves:
+        selection = selection.keep(_members(places, source.sites), "before its site joins or after it leaves")
+    if source.training_share < 1:
+        drawn = patient_draws(selection.stays, "training share", source.split.seed) < source.training_share
+        kept = drawn | (selection.stays["split"] != "train").to_numpy()
+        selection = selection.keep(kept, f"outside the {source.training_share * 100:g}% of training patients")
+
+    stays = selection.stays[STAY_COLUMNS].astype(dict.fromkeys(STAY_COLUMNS, "str") | {"label": "int8"})
+    periods = set(stays["period"])
+    description = Description(
+        features=schema,
+        sites=tuple(sorted(set(stays["site"]))),
+        periods=tuple(period for period in places.order if period in periods),
+        provenance=_provenance(extract, places, source.sites, alterations),
+        funnel=selection.funnel,
+        dropped=dropped,
+        fingerprint=fingerprint(stays, selection.samples),
+    )
+    return Cohort(description, stays, selection.samples)
+
+
+def _members(places: Partition, sites: Sites) -> Array:
+    """Whether each stay falls in the periods in which its site takes part."""
+    absent = np.zeros(len(places.sites), bool)
+    for key, bounds, direction in (
+        ("data.sites.joins", sites.joins, -1),
+        ("data.sites.leaves", sites.leaves, 1),
+    ):
+        for site, period in bounds.items():
+            absent |= places.at_sites((site,), key) & (direction * places.periods_after(period, key) > 0)
+    return ~absent
+
+
+def _provenance(extract: Extract, places: Partition, sites: Sites, alterations: list[str]) -> Provenance:
+    membership = [
+        *(f"{site} joins in {period}" for site, period in sites.joins.items()),
+        *(f"{site} leaves after {period}" for site, period in sites.leaves.items()),
+        *(f"{site} is held out of training" for site in sites.held_out),
+    ]
+    notes = {
+        "data": "; ".join([extract.note, *alterations]),
+        "sites": "; ".join([places.site_grouping.note, *membership]),
+    }
+    periods = places.period_grouping
+    return Provenance(
+        data="simulated" if alterations else extract.origin,
+        sites=places.site_grouping.as_sites,
+        periods=periods.as_periods if periods else None,
+        notes=notes | ({"periods": periods.note} if periods else {}),
+    )

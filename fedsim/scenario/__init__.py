@@ -1,1 +1,0 @@
-"""Scenario files: their keys, and how they are read and checked."""
