@@ -14,13 +14,12 @@ from fedsim.data.reading.groupings import LAST_TRUE_YEAR, with_named_columns
 from fedsim.data.reading.tables import Columns, find_tables, first_row, require_keys, scan
 from fedsim.data.source import Extract, Grouping, Origin
 from fedsim.data.sources.mimic import CARE_UNITS, MEASUREMENT, Mimic
+from fedsim.data.synthetic import SYNTHETIC_MARKER, SYNTHETIC_YEARS
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
 TABLES = ("PATIENTS", "ADMISSIONS", "ICUSTAYS", "CHARTEVENTS", "LABEVENTS")
-# `fedsim data synth` leaves these beside its tables.
-SYNTHETIC_MARKER, SYNTHETIC_YEARS = "SYNTHETIC.txt", "YEARS.csv"
 ERA_YEARS = {"CareVue": (2001, 2008), "MetaVision": (2008, 2012)}
 
 _PATIENTS: Columns = {"gender": "text", "dob": "time", "dod": "time"}

@@ -13,7 +13,7 @@ from fedsim.core.arrays import Array
 from fedsim.core.errors import FedsimError
 from fedsim.core.storage import new_folder
 from fedsim.data.cache import cache_entry
-from fedsim.data.sources.mimic3 import SYNTHETIC_MARKER, SYNTHETIC_YEARS
+from fedsim.data.synthetic import SYNTHETIC_MARKER, SYNTHETIC_YEARS
 from fedsim.data.synthetic.charting import LAB_ITEMS, SYSTOLIC, chart
 from fedsim.data.synthetic.hypertension import chart_settings, diagnoses, draw_hypertension
 from fedsim.data.synthetic.population import HOSPITALS, Population, draw_population
