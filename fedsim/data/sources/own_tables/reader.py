@@ -1,11 +1,10 @@
-"""Reads the tables that `fedsim.data.sources.own_tables` describes.
+"""Reads the tables that the settings describe.
 
 A user's column names never enter a query: each column is read under an alias of ours.
 """
 
 from pathlib import Path
-
-from duckdb import DuckDBPyConnection
+from typing import TYPE_CHECKING
 
 from fedsim.core.errors import FedsimError
 from fedsim.core.schema import Schema
@@ -16,14 +15,17 @@ from fedsim.data.reading.groupings import CALENDAR, require_calendar_time
 from fedsim.data.reading.header import read_layout
 from fedsim.data.reading.tables import first_row, scan
 from fedsim.data.source import RANDOM, Extract, Grouping
-from fedsim.data.sources.own_tables import Measurements, OwnTables
+from fedsim.data.sources.own_tables.settings import Measurements, TableSettings
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
 
 Aliases = dict[str, tuple[str, CellType]]
 _ONE_SITE = "hospital"
 
 
 class Reader:
-    def __init__(self, source: OwnTables, database: DuckDBPyConnection, labelled: bool) -> None:
+    def __init__(self, source: TableSettings, database: "DuckDBPyConnection", labelled: bool) -> None:
         self.source, self.database, self.labelled = source, database, labelled
         self.path, self.long = source.visits_path(), source.measurements
         self.layout = read_layout(self.path, [source.patient, *map(source.column_of, source.features)])

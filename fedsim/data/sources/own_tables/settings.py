@@ -1,17 +1,14 @@
-"""A hospital's own tables: wide, with a row per visit, or long, with a row per measurement."""
+"""What a scenario says about a hospital's own tables."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Self
+from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
 from fedsim.core.errors import FedsimError
 from fedsim.core.settings import Settings, find_spelling, key_error
 from fedsim.data.reading.declared import MAX_FEATURES, DeclaredFeature, Words, category_spellings
-from fedsim.data.source import Extract, Origin, Source
-
-if TYPE_CHECKING:
-    from duckdb import DuckDBPyConnection
+from fedsim.data.source import Origin, Source
 
 _TABLE_SUFFIXES = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".parquet")
 
@@ -57,7 +54,7 @@ def _by_name(given: Any) -> Any:
 Features = dict[str, Annotated[TableFeature, BeforeValidator(_or_column)]]
 
 
-class OwnTables(Source):
+class TableSettings(Source):
     file: str | None = None  # within the data folder; not needed where the data is a single table
     patient: str
     visit: str | None = None  # a visit's id
@@ -113,11 +110,6 @@ class OwnTables(Source):
 
     def files(self) -> list[Path]:
         return list(dict.fromkeys([self.visits_path(), self.measurements_path()]))
-
-    def read(self, database: "DuckDBPyConnection", labelled: bool) -> Extract:
-        from fedsim.data.sources.own_tables_reader import Reader  # which imports these settings
-
-        return Reader(self, database, labelled).extract()
 
 
 def _existing(path: Path, key: str) -> Path:
