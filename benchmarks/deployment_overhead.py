@@ -23,14 +23,14 @@ from cryptography.hazmat.primitives import serialization
 
 from fedsim.core.schema import Schema
 from fedsim.data.cohort import Provenance
-from fedsim.deployment.audit import Audit
-from fedsim.deployment.connection import Connection
-from fedsim.deployment.enrolment import found_federation
-from fedsim.deployment.grid import LinkGrid
-from fedsim.deployment.hosting import hosting
+from fedsim.deployment.coordinator.grid import LinkGrid
+from fedsim.deployment.coordinator.hosting import hosting
+from fedsim.deployment.hospital.audit import Audit
+from fedsim.deployment.hospital.node import Node
 from fedsim.deployment.kits import ServerKit, SiteKit
-from fedsim.deployment.node import Node
-from fedsim.deployment.superlink import BUNDLE_FILES, free_port
+from fedsim.deployment.kits.enrolment import found_federation
+from fedsim.deployment.transport.connection import Connection
+from fedsim.deployment.transport.superlink import BUNDLE_FILES, free_port
 from fedsim.protocol.flower import Context, RecordDict  # which also turns Flower's telemetry off
 from fedsim.protocol.handshake import Introduction, Offer
 from fedsim.study.arm import Deployment

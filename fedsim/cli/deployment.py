@@ -59,8 +59,8 @@ def federation() -> None:
 @_site_names
 def init(folder: Path, address: str, sites: tuple[str, ...], more_sites: tuple[str, ...]) -> None:
     """Write DIR/server/ for the coordinator, and DIR/NAME/ for each hospital."""
-    from fedsim.deployment.enrolment import found_federation
     from fedsim.deployment.kits import SERVER_FOLDER
+    from fedsim.deployment.kits.enrolment import found_federation
 
     kits = found_federation(folder, address, sites + more_sites)
     click.echo(f"The coordinator's kit: {folder / SERVER_FOLDER}")
@@ -71,7 +71,7 @@ def init(folder: Path, address: str, sites: tuple[str, ...], more_sites: tuple[s
 @_site_names
 def add(folder: Path, sites: tuple[str, ...], more_sites: tuple[str, ...]) -> None:
     """Write kits for more hospitals, or a new one for a revoked hospital."""
-    from fedsim.deployment.enrolment import add_sites
+    from fedsim.deployment.kits.enrolment import add_sites
 
     _show_kits(add_sites(folder, sites + more_sites))
 
@@ -86,7 +86,7 @@ def _show_kits(kits: list[Path]) -> None:
 @_site_names
 def revoke(folder: Path, sites: tuple[str, ...], more_sites: tuple[str, ...]) -> None:
     """Refuse these hospitals' keys from now on, also in a running study."""
-    from fedsim.deployment.enrolment import revoke_sites
+    from fedsim.deployment.kits.enrolment import revoke_sites
 
     click.echo(f"Revoked. Still enrolled: {', '.join(revoke_sites(folder, sites + more_sites)) or 'nobody'}")
 
@@ -108,14 +108,14 @@ def server(
     from pydantic_core import to_jsonable_python
     from rich.console import Console
 
-    from fedsim.deployment.address import Address
     from fedsim.deployment.kits import ServerKit
+    from fedsim.deployment.kits.address import Address
     from fedsim.study.scenario import load_scenario
 
     resolved, opened = load_scenario(scenario, None, arms, overrides), ServerKit(kit)
     address = opened.address if listen is None else Address.parse(listen, "--listen")
     # Only now the heavy libraries, so that a mistake is reported at once.
-    from fedsim.deployment.coordinator import Coordinator
+    from fedsim.deployment.coordinator.study import Coordinator
 
     invocation = {"scenario": scenario, "data": None, "arms": arms, "overrides": overrides}
     Coordinator(resolved, opened, out, to_jsonable_python(invocation, fallback=str), Console()).run(address)
@@ -129,11 +129,11 @@ def client(kit: Path, **choices: str | None) -> None:
     Running the same command again resumes it.
     """
     from fedsim.deployment.kits import SiteKit
-    from fedsim.deployment.policy import read_policy
+    from fedsim.deployment.kits.policy import read_policy
 
     opened, policy = SiteKit(kit), read_policy(kit, **choices)
     click.echo(f"Site {opened.site}, reading {policy.data_path}")
-    from fedsim.deployment.hospital import take_part
+    from fedsim.deployment.hospital.client import take_part
 
     take_part(opened, policy, click.echo)
 
@@ -142,8 +142,8 @@ def client(kit: Path, **choices: str | None) -> None:
 @_site_options
 def doctor(kit: Path, **choices: str | None) -> None:
     """Check a hospital's kit, connection, data and GPU, and name each fix."""
-    from fedsim.deployment.doctor import Doctor
-    from fedsim.deployment.policy import read_policy
+    from fedsim.deployment.hospital.doctor import Doctor
+    from fedsim.deployment.kits.policy import read_policy
 
     marks = {True: ("ok  ", "green"), False: ("FAIL", "red"), None: ("--  ", "yellow")}
     healthy = True
@@ -161,7 +161,7 @@ def doctor(kit: Path, **choices: str | None) -> None:
 @set_option
 def split(scenario: str, data: str | None, out: Path, overrides: dict[str, Any]) -> None:
     """Write each site's share of SCENARIO's data to DIR/<site>/, for 'fedsim client --data'."""
-    from fedsim.deployment.shards import split_data
+    from fedsim.deployment.kits.shards import split_data
     from fedsim.study.scenario import load_scenario
 
     for site, (folder, stays) in split_data(load_scenario(scenario, data, (), overrides).data, out).items():

@@ -12,9 +12,9 @@ import yaml
 from click.testing import CliRunner
 
 from fedsim.cli import main
-from fedsim.deployment.enrolment import found_federation
 from fedsim.deployment.kits import ServerKit, SiteKit
-from fedsim.deployment.superlink import free_port
+from fedsim.deployment.kits.enrolment import found_federation
+from fedsim.deployment.transport.superlink import free_port
 
 PATIENCE = 300  # seconds; only a hang takes this long
 SCENARIO = {

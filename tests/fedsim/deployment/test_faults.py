@@ -13,14 +13,14 @@ from rich.console import Console
 from fedsim.clients.site import Site
 from fedsim.compute import repeatable
 from fedsim.core.errors import FedsimError
-from fedsim.deployment import node
-from fedsim.deployment.absences import Absences
-from fedsim.deployment.coordinator import Coordinator
-from fedsim.deployment.hospital import take_part
-from fedsim.deployment.participation import Participation
-from fedsim.deployment.policy import read_policy
-from fedsim.deployment.reception import Reception
-from fedsim.deployment.waiting import Waiter
+from fedsim.deployment.coordinator.absences import Absences
+from fedsim.deployment.coordinator.reception import Reception
+from fedsim.deployment.coordinator.study import Coordinator
+from fedsim.deployment.coordinator.waiting import Waiter
+from fedsim.deployment.hospital import node
+from fedsim.deployment.hospital.client import take_part
+from fedsim.deployment.hospital.participation import Participation
+from fedsim.deployment.kits.policy import read_policy
 from fedsim.protocol.flower import from_content
 from fedsim.protocol.messages import Action, Packet, Task
 from fedsim.study.scenario import load_scenario

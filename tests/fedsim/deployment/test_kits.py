@@ -5,9 +5,9 @@ import stat
 import pytest
 
 from fedsim.core.errors import FedsimError
-from fedsim.deployment.address import Address
 from fedsim.deployment.kits import SiteKit
-from fedsim.deployment.policy import read_policy
+from fedsim.deployment.kits.address import Address
+from fedsim.deployment.kits.policy import read_policy
 
 
 def test_init_takes_names_in_either_form_and_keeps_keys_private(consortium, tmp_path):

@@ -12,16 +12,16 @@ import psutil
 import pytest
 
 from fedsim.core.errors import FedsimError
-from fedsim.deployment import gateway, superlink
-from fedsim.deployment.connection import Connection
-from fedsim.deployment.credentials import new_key
-from fedsim.deployment.enrolment import add_sites, found_federation, revoke_sites
-from fedsim.deployment.farewell import see_off
-from fedsim.deployment.grid import LinkGrid
-from fedsim.deployment.hosting import hosting
+from fedsim.deployment.coordinator.farewell import see_off
+from fedsim.deployment.coordinator.grid import LinkGrid
+from fedsim.deployment.coordinator.hosting import hosting
+from fedsim.deployment.hospital.participation import Participation
 from fedsim.deployment.kits import SiteKit
-from fedsim.deployment.participation import Participation
-from fedsim.deployment.policy import Policy
+from fedsim.deployment.kits.credentials import new_key
+from fedsim.deployment.kits.enrolment import add_sites, found_federation, revoke_sites
+from fedsim.deployment.kits.policy import Policy
+from fedsim.deployment.transport import gateway, superlink
+from fedsim.deployment.transport.connection import Connection
 from fedsim.protocol import flower
 from fedsim.protocol.flower import Error, Message, from_content, to_content
 from fedsim.protocol.handshake import JOIN_PATH, OFFER_PATH, Offer

@@ -4,10 +4,10 @@ import pytest
 from fedsim.core.errors import FedsimError
 from fedsim.core.schema import Feature, Schema
 from fedsim.data.cohort import Provenance, open_cohort
-from fedsim.deployment.agreement import agree, objection
-from fedsim.deployment.participation import Participation
-from fedsim.deployment.policy import Policy
-from fedsim.deployment.site_data import cohort_folder
+from fedsim.deployment.coordinator.agreement import agree, objection
+from fedsim.deployment.hospital.participation import Participation
+from fedsim.deployment.hospital.site_data import cohort_folder
+from fedsim.deployment.kits.policy import Policy
 from fedsim.protocol.flower import Message, act_as_server, to_content
 from fedsim.protocol.handshake import Closing, Introduction, Offer
 from fedsim.protocol.messages import Packet

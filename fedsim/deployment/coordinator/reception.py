@@ -12,21 +12,14 @@ import httpx
 from pydantic import ValidationError
 
 from fedsim.data.cohort import Description
-from fedsim.deployment.agreement import objection
+from fedsim.deployment.coordinator.agreement import objection
+from fedsim.deployment.coordinator.presence import Presence, Seat, Stage
 from fedsim.deployment.kits import Enrolment, ServerKit
-from fedsim.deployment.presence import Presence, Seat, Stage
-from fedsim.deployment.superlink import Stopped, SuperLink
+from fedsim.deployment.transport.gateway import Refusal
+from fedsim.deployment.transport.superlink import Stopped, SuperLink
 from fedsim.protocol import flower, handshake
 from fedsim.protocol.flower import Endpoint, Signature
 from fedsim.protocol.handshake import Introduction, Offer, printable, software
-
-
-class Refusal(Exception):
-    """Its text goes to the site, to follow 'The coordinator refused this site: '."""
-
-    def __init__(self, status: HTTPStatus, reason: str) -> None:
-        super().__init__(reason)
-        self.status = status
 
 
 @dataclass(frozen=True)

@@ -7,13 +7,13 @@ from contextlib import suppress
 from fedsim.clients.app import close_sites
 from fedsim.compute import choose_device, repeatable
 from fedsim.core.errors import FedsimError
-from fedsim.deployment.audit import AUDIT_FILE, Audit
-from fedsim.deployment.connection import Connection, NotJoined
 from fedsim.deployment.files import locked
+from fedsim.deployment.hospital.audit import AUDIT_FILE, Audit
+from fedsim.deployment.hospital.node import Node
+from fedsim.deployment.hospital.participation import Participation
 from fedsim.deployment.kits import SiteKit
-from fedsim.deployment.node import Node
-from fedsim.deployment.participation import Participation
-from fedsim.deployment.policy import Policy
+from fedsim.deployment.kits.policy import Policy
+from fedsim.deployment.transport.connection import Connection, NotJoined
 from fedsim.protocol.flower import from_content
 from fedsim.protocol.handshake import Dismissal, printable
 

@@ -3,24 +3,39 @@
 import asyncio
 import socket
 import threading
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from http import HTTPStatus
-from typing import Any
+from typing import Any, Protocol
 
 import uvicorn
 
 from fedsim.core.errors import FedsimError
-from fedsim.deployment.address import Address
 from fedsim.deployment.kits import ServerKit
-from fedsim.deployment.reception import Reception, Refusal
+from fedsim.deployment.kits.address import Address
 from fedsim.protocol.handshake import MOST_MESSAGE_BYTES
 
 Event = dict[str, Any]
 _MOST_THREADS = 10_000  # made as needed; each waiting site's poll holds one
 _IDLE_CONNECTION_SECONDS = 75
 _SHUTDOWN_SECONDS = 3
+
+
+class Refusal(Exception):
+    """Its text goes to the site, to follow 'The coordinator refused this site: '."""
+
+    def __init__(self, status: HTTPStatus, reason: str) -> None:
+        super().__init__(reason)
+        self.status = status
+
+
+class Service(Protocol):
+    def admit(self, method: str, path: str, headers: Mapping[str, str]) -> Callable[[bytes], bytes]:
+        """Returns what answers the request's body, or raises a Refusal."""
+
+    def close(self) -> None:
+        """Ends the requests that are held open."""
 
 
 def listen(address: Address) -> socket.socket:
@@ -39,8 +54,8 @@ def listen(address: Address) -> socket.socket:
 class _Gateway:
     """An ASGI application."""
 
-    def __init__(self, reception: Reception, threads: ThreadPoolExecutor) -> None:
-        self._reception, self._threads = reception, threads
+    def __init__(self, service: Service, threads: ThreadPoolExecutor) -> None:
+        self._service, self._threads = service, threads
 
     async def __call__(
         self, scope: Event, receive: Callable[[], Awaitable[Event]], send: Callable[[Event], Awaitable[None]]
@@ -48,7 +63,7 @@ class _Gateway:
         headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"]}
         try:
             # A stranger is turned away before any of its body is read.
-            serve = self._reception.admit(scope["method"], scope["path"], headers)
+            serve = self._service.admit(scope["method"], scope["path"], headers)
             request = await _body(receive)
             status = HTTPStatus.OK
             body = await asyncio.get_running_loop().run_in_executor(self._threads, serve, request)
@@ -76,10 +91,10 @@ async def _body(receive: Callable[[], Awaitable[Event]]) -> bytes:
 
 
 @contextmanager
-def serving(listener: socket.socket, kit: ServerKit, reception: Reception) -> Iterator[None]:
+def serving(listener: socket.socket, kit: ServerKit, service: Service) -> Iterator[None]:
     with ThreadPoolExecutor(_MOST_THREADS) as threads:
         config = uvicorn.Config(
-            _Gateway(reception, threads),
+            _Gateway(service, threads),
             ssl_certfile=kit.certificate_file,
             ssl_keyfile=kit.key_file,
             lifespan="off",
@@ -97,6 +112,6 @@ def serving(listener: socket.socket, kit: ServerKit, reception: Reception) -> It
         try:
             yield
         finally:
-            reception.close()
+            service.close()
             server.should_exit = True
             thread.join()

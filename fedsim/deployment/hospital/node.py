@@ -5,9 +5,9 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
-from fedsim.deployment.audit import Audit
-from fedsim.deployment.connection import Connection, NotJoined, Unreachable
-from fedsim.deployment.heartbeat import beating
+from fedsim.deployment.hospital.audit import Audit
+from fedsim.deployment.transport.connection import Connection, NotJoined, Unreachable
+from fedsim.deployment.transport.heartbeat import beating
 from fedsim.protocol.flower import Message
 from fedsim.protocol.handshake import Closing
 

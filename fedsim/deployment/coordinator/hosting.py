@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from fedsim.deployment.address import Address
-from fedsim.deployment.gateway import listen, serving
+from fedsim.deployment.coordinator.reception import Reception
+from fedsim.deployment.coordinator.waiting import Waiter
 from fedsim.deployment.kits import ServerKit
-from fedsim.deployment.reception import Reception
-from fedsim.deployment.superlink import SuperLink, running_superlink
-from fedsim.deployment.waiting import Waiter
+from fedsim.deployment.kits.address import Address
+from fedsim.deployment.transport.gateway import listen, serving
+from fedsim.deployment.transport.superlink import SuperLink, running_superlink
 from fedsim.protocol.handshake import Offer
 from fedsim.study.arm import Deployment
 

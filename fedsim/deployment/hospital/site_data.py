@@ -16,8 +16,8 @@ from fedsim.data.cohort import Cohort, fingerprint, open_cohort
 from fedsim.data.source import RANDOM, Source
 from fedsim.deployment.files import restore
 from fedsim.deployment.kits import POLICY_FILE
-from fedsim.deployment.policy import Policy
-from fedsim.deployment.shards import SHARD_FILE, ShardCard, as_one_site
+from fedsim.deployment.kits.policy import Policy
+from fedsim.deployment.kits.shards import SHARD_FILE, ShardCard, as_one_site
 from fedsim.protocol.handshake import Offer, printable
 from fedsim.study.job_folder import folder_name
 from fedsim.study.registry import SOURCES

@@ -3,10 +3,10 @@
 import time
 from collections.abc import Callable, Collection
 
-from fedsim.deployment.heartbeat import HEARTBEAT_SECONDS
+from fedsim.deployment.coordinator.presence import Presence
 from fedsim.deployment.kits import ServerKit
-from fedsim.deployment.presence import Presence
-from fedsim.deployment.superlink import Stopped, SuperLink
+from fedsim.deployment.transport.heartbeat import HEARTBEAT_SECONDS
+from fedsim.deployment.transport.superlink import Stopped, SuperLink
 from fedsim.study.arm import Deployment
 
 _FIRST_NOTICE_SECONDS = 5

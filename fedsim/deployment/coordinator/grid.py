@@ -4,10 +4,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from fedsim.deployment.absences import Absences, owed_consolidations
-from fedsim.deployment.presence import Presence, Seat, Stage
-from fedsim.deployment.superlink import FlowerRun
-from fedsim.deployment.waiting import Waiter
+from fedsim.deployment.coordinator.absences import Absences, owed_consolidations
+from fedsim.deployment.coordinator.presence import Presence, Seat, Stage
+from fedsim.deployment.coordinator.waiting import Waiter
+from fedsim.deployment.transport.superlink import FlowerRun
 from fedsim.protocol.flower import Error, Message, Run, RunGrid, from_content, to_content
 from fedsim.protocol.messages import Action, Fault, Packet
 from fedsim.server.sites import EXCUSED

@@ -15,16 +15,16 @@ from fedsim.compute import repeatable
 from fedsim.core.errors import FedsimError
 from fedsim.core.storage import write_file
 from fedsim.data.cohort import Description
-from fedsim.deployment.absences import MISSED_FILE, Absences
-from fedsim.deployment.address import Address
-from fedsim.deployment.agreement import agree
-from fedsim.deployment.farewell import see_off
+from fedsim.deployment.coordinator.absences import MISSED_FILE, Absences
+from fedsim.deployment.coordinator.agreement import agree
+from fedsim.deployment.coordinator.farewell import see_off
+from fedsim.deployment.coordinator.grid import LinkGrid
+from fedsim.deployment.coordinator.hosting import Host, hosting
+from fedsim.deployment.coordinator.waiting import SitesMissing
 from fedsim.deployment.files import require_unused
-from fedsim.deployment.grid import LinkGrid
-from fedsim.deployment.hosting import Host, hosting
 from fedsim.deployment.kits import ServerKit
-from fedsim.deployment.superlink import Stopped
-from fedsim.deployment.waiting import SitesMissing
+from fedsim.deployment.kits.address import Address
+from fedsim.deployment.transport.superlink import Stopped
 from fedsim.protocol.flower import SUPERLINK_NODE, Context, RecordDict
 from fedsim.protocol.handshake import Offer, printable
 from fedsim.report.page import write_report

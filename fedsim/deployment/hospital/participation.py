@@ -9,8 +9,8 @@ from fedsim.core.errors import FedsimError
 from fedsim.core.settings import Settings
 from fedsim.data.cohort import open_cohort
 from fedsim.deployment.files import restore, store
-from fedsim.deployment.policy import Policy
-from fedsim.deployment.site_data import cohort_folder
+from fedsim.deployment.hospital.site_data import cohort_folder
+from fedsim.deployment.kits.policy import Policy
 from fedsim.protocol.flower import Context, Error, Message, RecordDict, from_content, to_content
 from fedsim.protocol.handshake import Closing, Delivery, Dismissal, Introduction, Offer, printable
 from fedsim.protocol.messages import Action, Fault, Packet

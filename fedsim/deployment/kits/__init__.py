@@ -4,9 +4,9 @@ from pathlib import Path
 
 from fedsim.core.errors import FedsimError
 from fedsim.core.settings import Settings
-from fedsim.deployment.address import Address
-from fedsim.deployment.credentials import read_certificate, read_key, trusting
 from fedsim.deployment.files import restore
+from fedsim.deployment.kits.address import Address
+from fedsim.deployment.kits.credentials import read_certificate, read_key, trusting
 
 SERVER_FOLDER = "server"
 ROSTER_FILE, SITE_FILE, POLICY_FILE = "federation.json", "site.json", "policy.yaml"

@@ -13,9 +13,9 @@ from typing import Any
 import httpx
 
 from fedsim.core.errors import FedsimError
-from fedsim.deployment.credentials import LOOPBACK
-from fedsim.deployment.heartbeat import beating
 from fedsim.deployment.kits import ServerKit
+from fedsim.deployment.kits.credentials import LOOPBACK
+from fedsim.deployment.transport.heartbeat import beating
 from fedsim.protocol import flower
 from fedsim.protocol.flower import Endpoint, Message
 
@@ -121,7 +121,13 @@ def running_superlink(kit: ServerKit) -> Iterator[SuperLink]:
         "ssl-keyfile": kit.key_file,
         "isolation": "process",  # so that it launches nothing for a submitted run
     }
-    command = [sys.executable, "-P", "-m", "fedsim.deployment.superlink_process", "--enable-supernode-auth"]
+    command = [
+        sys.executable,
+        "-P",
+        "-m",
+        "fedsim.deployment.transport.superlink_process",
+        "--enable-supernode-auth",
+    ]
     command += [f"--{name}={value}" for name, value in options.items()]
     with (
         log.open("wb") as output,

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterator, Sequence
 
 from fedsim.core.storage import read_arrays
-from fedsim.deployment.grid import Errand
-from fedsim.deployment.hosting import Host
+from fedsim.deployment.coordinator.grid import Errand
+from fedsim.deployment.coordinator.hosting import Host
 from fedsim.protocol.flower import Message, to_content
 from fedsim.protocol.handshake import Closing, Delivery, Dismissal
 from fedsim.protocol.messages import Packet

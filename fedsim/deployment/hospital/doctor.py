@@ -10,10 +10,10 @@ import torch
 from fedsim.compute import choose_device
 from fedsim.core.errors import FedsimError
 from fedsim.data.cohort import open_cohort
-from fedsim.deployment.connection import Connection
+from fedsim.deployment.hospital.site_data import check_shard, cohort_folder, is_shard
 from fedsim.deployment.kits import SiteKit
-from fedsim.deployment.policy import Policy
-from fedsim.deployment.site_data import check_shard, cohort_folder, is_shard
+from fedsim.deployment.kits.policy import Policy
+from fedsim.deployment.transport.connection import Connection
 from fedsim.protocol.handshake import Offer, printable, software
 
 

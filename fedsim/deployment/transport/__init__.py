@@ -1,0 +1,1 @@
+"""The way between the two sides: TLS, signed requests and Flower's SuperLink."""
