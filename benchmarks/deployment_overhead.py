@@ -24,9 +24,9 @@ from cryptography.hazmat.primitives import serialization
 from fedsim.core.schema import Schema
 from fedsim.data.cohort import Provenance
 from fedsim.deployment.coordinator.grid import LinkGrid
-from fedsim.deployment.coordinator.hosting import hosting
+from fedsim.deployment.coordinator.host import hosting
 from fedsim.deployment.hospital.audit import Audit
-from fedsim.deployment.hospital.node import Node
+from fedsim.deployment.hospital.client import Node
 from fedsim.deployment.kits import ServerKit, SiteKit
 from fedsim.deployment.kits.enrolment import found_federation
 from fedsim.deployment.transport.connection import Connection

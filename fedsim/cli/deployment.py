@@ -108,8 +108,7 @@ def server(
     from pydantic_core import to_jsonable_python
     from rich.console import Console
 
-    from fedsim.deployment.kits import ServerKit
-    from fedsim.deployment.kits.address import Address
+    from fedsim.deployment.kits import Address, ServerKit
     from fedsim.study.scenario import load_scenario
 
     resolved, opened = load_scenario(scenario, None, arms, overrides), ServerKit(kit)

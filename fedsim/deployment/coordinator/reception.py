@@ -13,7 +13,7 @@ from pydantic import ValidationError
 
 from fedsim.data.cohort import Description
 from fedsim.deployment.coordinator.agreement import objection
-from fedsim.deployment.coordinator.presence import Presence, Seat, Stage
+from fedsim.deployment.coordinator.waiting import Presence, RequestState, Session
 from fedsim.deployment.kits import Enrolment, ServerKit
 from fedsim.deployment.transport.gateway import Refusal
 from fedsim.deployment.transport.superlink import Stopped, SuperLink
@@ -61,9 +61,9 @@ class Reception:
         """From now on, only sites whose data fits take part."""
         with self._joining:
             self._study = study
-            for site, seat in list(self.presence.seats.items()):
-                if objection(study, seat.introduction):
-                    del self.presence.seats[site]  # it will join again, and hear why not
+            for site, session in list(self.presence.sessions.items()):
+                if objection(study, session.introduction):
+                    del self.presence.sessions[site]  # it will join again, and hear why not
 
     def close(self) -> None:
         self.presence.close()
@@ -102,7 +102,7 @@ class Reception:
         return self._offer.model_copy(update={"site": caller.key.site}).model_dump_json().encode()
 
     def _join(self, caller: Caller, body: bytes) -> bytes:
-        site, session = caller.key.site, self._session(caller)
+        site, token = caller.key.site, self._token(caller)
         try:
             introduction = Introduction.model_validate_json(body)
         except ValidationError:
@@ -116,56 +116,56 @@ class Reception:
                 node = self._register(caller.key.public_key)
             except Stopped:
                 raise _unavailable() from None
-            earlier = self.presence.seats.get(site)
-            if earlier is not None and earlier.session != session:
-                self._replaced.add(earlier.session)
+            earlier = self.presence.sessions.get(site)
+            if earlier is not None and earlier.token != token:
+                self._replaced.add(earlier.token)
             self._tell(f"{site} has joined{' again' if earlier else ''}.")
-            self.presence.join(site, Seat(session, node, introduction))
+            self.presence.join(site, Session(token, node, introduction))
         return str(node).encode()
 
-    def _session(self, caller: Caller) -> str:
-        session = f"{caller.key.public_key} {caller.headers.get(handshake.SESSION_HEADER)}"
-        if session in self._replaced:
+    def _token(self, caller: Caller) -> str:
+        token = f"{caller.key.public_key} {caller.headers.get(handshake.SESSION_HEADER)}"
+        if token in self._replaced:
             raise self._refuse(caller.key, "another client has joined with the same kit. Run only one.")
+        return token
+
+    def _session(self, caller: Caller) -> Session:
+        token, session = self._token(caller), self.presence.sessions.get(caller.key.site)
+        if session is None or session.token != token:
+            raise Refusal(HTTPStatus.UNAUTHORIZED, "it has not joined.")
+        session.last_heard = time.monotonic()
         return session
 
-    def _seat(self, caller: Caller) -> Seat:
-        session, seat = self._session(caller), self.presence.seats.get(caller.key.site)
-        if seat is None or seat.session != session:
-            raise Refusal(HTTPStatus.UNAUTHORIZED, "it has not joined.")
-        seat.last_heard = time.monotonic()
-        return seat
-
     def _heartbeat(self, caller: Caller, body: bytes) -> bytes:
-        self._seat(caller)
+        self._session(caller)
         return self._relay(flower.NODE_HEARTBEAT, caller, body)
 
     def _poll(self, caller: Caller, body: bytes) -> bytes:
-        seat = self._seat(caller)
-        awaited = self.presence.hold_poll(caller.key.site, seat)
+        session = self._session(caller)
+        awaited = self.presence.hold_poll(caller.key.site, session)
         if awaited is None:
             return b""
         self._authenticate(caller.headers)  # the key may have been revoked during the wait
         response = self._relay(flower.PULL_REQUESTS, caller, body)
         pulled = flower.PULL_REQUESTS.response.FromString(response).messages_list
         if pulled:
-            self.presence.advance(seat, pulled[0].metadata.message_id, Stage.DELIVERED)
+            self.presence.advance(session, pulled[0].metadata.message_id, RequestState.DELIVERED)
         else:
-            self.presence.advance(seat, awaited, Stage.IDLE)
+            self.presence.advance(session, awaited, RequestState.IDLE)
         return response
 
     def _reply(self, caller: Caller, body: bytes) -> bytes:
-        seat = self._seat(caller)
+        session = self._session(caller)
         replies = [reply.metadata for reply in flower.PUSH_REPLIES.request.FromString(body).messages_list]
         # The SuperLink believes the sender that a reply names.
-        if [reply.src_node_id for reply in replies] != [seat.node]:
+        if [reply.src_node_id for reply in replies] != [session.node]:
             raise self._refuse(caller.key, "it replied in another site's name.")
         # A reply that comes too late, or that the SuperLink turns down, is dropped. If it is still needed,
         # the site's next poll shows that.
-        if (request := replies[0].reply_to_message_id) == seat.request:
+        if (request := replies[0].reply_to_message_id) == session.request:
             with suppress(Refusal):
                 response = self._relay(flower.PUSH_REPLIES, caller, body)
-                self.presence.advance(seat, request, Stage.ANSWERED)
+                self.presence.advance(session, request, RequestState.ANSWERED)
                 return response
         return b""
 

@@ -15,15 +15,12 @@ from fedsim.compute import repeatable
 from fedsim.core.errors import FedsimError
 from fedsim.core.storage import write_file
 from fedsim.data.cohort import Description
-from fedsim.deployment.coordinator.absences import MISSED_FILE, Absences
 from fedsim.deployment.coordinator.agreement import agree
-from fedsim.deployment.coordinator.farewell import see_off
 from fedsim.deployment.coordinator.grid import LinkGrid
-from fedsim.deployment.coordinator.hosting import Host, hosting
-from fedsim.deployment.coordinator.waiting import SitesMissing
+from fedsim.deployment.coordinator.host import Host, hosting, send_results
+from fedsim.deployment.coordinator.waiting import MISSED_FILE, Absences, SitesMissing
 from fedsim.deployment.files import require_unused
-from fedsim.deployment.kits import ServerKit
-from fedsim.deployment.kits.address import Address
+from fedsim.deployment.kits import Address, ServerKit
 from fedsim.deployment.transport.superlink import Stopped
 from fedsim.protocol.flower import SUPERLINK_NODE, Context, RecordDict
 from fedsim.protocol.handshake import Offer, printable
@@ -71,7 +68,7 @@ class Coordinator:
 
             jobs, absences = plan_jobs(self._scenario, cohort, self._out.resolve()), Absences(self._out)
             failures = self._train(host, jobs, absences)
-            self._conclude(host, jobs, absences, failures)
+            self._conclude(host, absences, failures)
             self._end(host, members, jobs, list(failures))
         if failures:
             raise FedsimError("\n".join(failures.values()))
@@ -101,7 +98,7 @@ class Coordinator:
     def _handshake(self, host: Host, members: list[str]) -> Description:
         host.gather(members)
         introductions = {
-            site: seat.introduction for site, seat in dict(host.reception.presence.seats).items()
+            site: session.introduction for site, session in dict(host.reception.presence.sessions).items()
         }
         return agree(members, introductions, self._scenario.data.periods.order)
 
@@ -112,8 +109,8 @@ class Coordinator:
 
     def _save(self, host: Host) -> None:
         """Records the terms of each site that has joined, and names those that can change the results."""
-        for site, seat in sorted(dict(host.reception.presence.seats).items()):
-            terms = seat.introduction.model_dump(include={"min_cell", "device", "torch"})
+        for site, session in sorted(dict(host.reception.presence.sessions).items()):
+            terms = session.introduction.model_dump(include={"min_cell", "device", "torch"})
             if terms != self._notes["sites"].get(site):
                 self._notes["sites"][site] = terms
                 ours = {"min_cell": self._scenario.min_cell, "device": _DEVICE}
@@ -134,9 +131,7 @@ class Coordinator:
                         failures[job.name] = f"Arm {job.name} failed with seed {job.seed}: {failure}"
         return failures
 
-    def _conclude(self, host: Host, jobs: list[Job], absences: Absences, failures: dict[str, str]) -> None:
-        for job in jobs:
-            absences.annotate(job)
+    def _conclude(self, host: Host, absences: Absences, failures: dict[str, str]) -> None:
         missed = self._notes["missed"] = dict(Counter(each.site for each in absences.missed))
         finished = [arm for arm in self._scenario.arms if arm not in failures]
         results = write_tables(self._out, self._record, finished)
@@ -161,7 +156,7 @@ class Coordinator:
                 served.append(site)
                 self._save(host)
 
-        see_off(host, [site for site in members if site not in served], jobs, failed_arms, note_served)
+        send_results(host, [site for site in members if site not in served], jobs, failed_arms, note_served)
         if not failed_arms and (left := [site for site in members if site not in served]):
             self._tell(
                 f"No models reached {', '.join(left)}. The same command sends them, once a client runs."

@@ -11,8 +11,7 @@ from fedsim.core.storage import new_folder
 from fedsim.data.cohort import ALL
 from fedsim.deployment import kits
 from fedsim.deployment.files import locked, require_unused, store
-from fedsim.deployment.kits import SERVER_FOLDER, Enrolment, Roster, ServerKit, SiteCard
-from fedsim.deployment.kits.address import Address
+from fedsim.deployment.kits import SERVER_FOLDER, Address, Enrolment, Roster, ServerKit, SiteCard
 from fedsim.deployment.kits.credentials import new_certificate, new_key, public_text
 from fedsim.deployment.kits.policy import POLICY_TEMPLATE
 from fedsim.study.job_folder import folder_name

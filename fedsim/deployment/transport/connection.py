@@ -1,7 +1,10 @@
-"""A hospital's line to the coordinator. It only dials out."""
+"""A hospital's line to the coordinator, which only dials out, and the heartbeat that keeps a line open."""
 
 import secrets
 import ssl
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from http import HTTPStatus
 from typing import Any
 
@@ -14,6 +17,7 @@ from fedsim.protocol import flower, handshake
 from fedsim.protocol.flower import Endpoint, Message
 from fedsim.protocol.handshake import Offer, printable
 
+HEARTBEAT_SECONDS = 10
 _SILENCE_SECONDS = 3 * handshake.POLL_SECONDS
 
 
@@ -95,3 +99,20 @@ class Connection:
             f"No answer from the coordinator at {self.kit.address} ({error or 'timed out'}). Check that "
             "'fedsim server' runs, and that the firewall lets this machine dial that port."
         )
+
+
+@contextmanager
+def beating(beat: Callable[[], object]) -> Iterator[None]:
+    """Tells the SuperLink that a run or a node is alive while its process computes."""
+    ended = threading.Event()
+
+    def keep_beating() -> None:
+        while not ended.wait(HEARTBEAT_SECONDS):
+            with suppress(Exception):  # the main thread's next call meets the same fault, and handles it
+                beat()
+
+    threading.Thread(target=keep_beating, daemon=True).start()
+    try:
+        yield
+    finally:
+        ended.set()

@@ -12,8 +12,7 @@ from typing import Any, Protocol
 import uvicorn
 
 from fedsim.core.errors import FedsimError
-from fedsim.deployment.kits import ServerKit
-from fedsim.deployment.kits.address import Address
+from fedsim.deployment.kits import Address, ServerKit
 from fedsim.protocol.handshake import MOST_MESSAGE_BYTES
 
 Event = dict[str, Any]

@@ -4,6 +4,7 @@ import os
 import socket
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -15,7 +16,7 @@ import httpx
 from fedsim.core.errors import FedsimError
 from fedsim.deployment.kits import ServerKit
 from fedsim.deployment.kits.credentials import LOOPBACK
-from fedsim.deployment.transport.heartbeat import beating
+from fedsim.deployment.transport.connection import beating
 from fedsim.protocol import flower
 from fedsim.protocol.flower import Endpoint, Message
 
@@ -121,13 +122,7 @@ def running_superlink(kit: ServerKit) -> Iterator[SuperLink]:
         "ssl-keyfile": kit.key_file,
         "isolation": "process",  # so that it launches nothing for a submitted run
     }
-    command = [
-        sys.executable,
-        "-P",
-        "-m",
-        "fedsim.deployment.transport.superlink_process",
-        "--enable-supernode-auth",
-    ]
+    command = [sys.executable, "-P", "-m", __name__, "--enable-supernode-auth"]
     command += [f"--{name}={value}" for name, value in options.items()]
     with (
         log.open("wb") as output,
@@ -154,3 +149,13 @@ def running_superlink(kit: ServerKit) -> Iterator[SuperLink]:
             yield link
         finally:
             process.kill()
+
+
+def _end_with_parent() -> None:
+    os.read(sys.stdin.fileno(), 1)  # returns once the parent's end of the pipe is closed
+    os._exit(0)  # its state is all in memory
+
+
+if __name__ == "__main__":  # the SuperLink, as a process that ends with its parent, however that ends
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    flower.become_superlink(sys.argv[1:])

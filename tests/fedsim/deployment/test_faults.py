@@ -13,11 +13,9 @@ from rich.console import Console
 from fedsim.clients.site import Site
 from fedsim.compute import repeatable
 from fedsim.core.errors import FedsimError
-from fedsim.deployment.coordinator.absences import Absences
 from fedsim.deployment.coordinator.reception import Reception
 from fedsim.deployment.coordinator.study import Coordinator
-from fedsim.deployment.coordinator.waiting import Waiter
-from fedsim.deployment.hospital import node
+from fedsim.deployment.coordinator.waiting import Absences, Waiter
 from fedsim.deployment.hospital.client import take_part
 from fedsim.deployment.hospital.participation import Participation
 from fedsim.deployment.kits.policy import read_policy
@@ -39,7 +37,7 @@ class Study:
                 return answer(participation, request)
 
         monkeypatch.setattr(Participation, "answer", answer_in_turn)
-        monkeypatch.setattr(node, "_RETRY_SECONDS", 0.1)
+        monkeypatch.setattr("fedsim.deployment.hospital.client._RETRY_SECONDS", 0.1)
         self._patch = monkeypatch
 
     def start(self, site):

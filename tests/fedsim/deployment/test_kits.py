@@ -5,8 +5,7 @@ import stat
 import pytest
 
 from fedsim.core.errors import FedsimError
-from fedsim.deployment.kits import SiteKit
-from fedsim.deployment.kits.address import Address
+from fedsim.deployment.kits import Address, SiteKit
 from fedsim.deployment.kits.policy import read_policy
 
 

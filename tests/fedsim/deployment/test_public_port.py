@@ -12,9 +12,8 @@ import psutil
 import pytest
 
 from fedsim.core.errors import FedsimError
-from fedsim.deployment.coordinator.farewell import see_off
 from fedsim.deployment.coordinator.grid import LinkGrid
-from fedsim.deployment.coordinator.hosting import hosting
+from fedsim.deployment.coordinator.host import hosting, send_results
 from fedsim.deployment.hospital.participation import Participation
 from fedsim.deployment.kits import SiteKit
 from fedsim.deployment.kits.credentials import new_key
@@ -211,11 +210,11 @@ def test_code_in_a_bundle_or_named_in_a_task_never_runs_at_a_site(consortium, ho
     project = superlink.BUNDLE_FILES["pyproject.toml"].replace(b"fedsim.clients.app", b"planted")
     monkeypatch.setattr(superlink, "BUNDLE_FILES", {"pyproject.toml": project, "planted.py": code})
     (consortium.folder / "planted.py").write_bytes(code)  # where the client could import it from
-    earlier = host.reception.presence.seats.get("south")
+    earlier = host.reception.presence.sessions.get("south")
     client = consortium.start(
         "client", "--kit", consortium.kits / "south", "--data", consortium.files("south")
     )
-    consortium.until(lambda: host.reception.presence.seats.get("south") is not earlier)
+    consortium.until(lambda: host.reception.presence.sessions.get("south") is not earlier)
     task = Task(
         arm="a", seed=0, model={"name": "prism"}, memory=None, local_epochs=1, min_cell=5, periods=("2019",)
     ).model_dump(mode="json")
@@ -227,7 +226,7 @@ def test_code_in_a_bundle_or_named_in_a_task_never_runs_at_a_site(consortium, ho
         )
     assert from_content(honest.content).fields["samples"] > 100  # so the installed app answered that run
     assert importing.error.code == Fault.UNEXPECTED
-    see_off(host, ["south"], [], [], print)
+    send_results(host, ["south"], [], [], print)
     consortium.finish(client)
     assert not trace.exists()
     assert "runs only in simulation" in (consortium.kits / "south/work/error.log").read_text()
