@@ -84,6 +84,7 @@ SOURCES = Registry(
         "challenge2012": "fedsim.data.sources.challenge2012:Challenge2012",
         "challenge2019": "fedsim.data.sources.challenge2019:Challenge2019",
         "eicu": "fedsim.data.sources.eicu:Eicu",
+        "ist": "fedsim.data.sources.ist:Ist",
         "meds": "fedsim.data.sources.meds:Meds",
         "mimic3": "fedsim.data.sources.mimic3:Mimic3",
         "mimic4": "fedsim.data.sources.mimic4:Mimic4",

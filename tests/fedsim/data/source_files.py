@@ -240,6 +240,23 @@ def eicu(files):
     return write
 
 
+@pytest.fixture
+def ist(files):
+    """Twelve patients of two hospitals, in the publisher's encoding."""
+    folder = files(source="ist")
+    flags = dict.fromkeys(["RSLEEP", "RCT", "RVISINF", "RHEP24", "RASP3", "RXASP"], "N")
+    flags |= {f"RDEF{number}": "YNC"[number % 3] for number in range(1, 9)}
+    rows = [
+        {"HOSPNUM": 7 + row % 2, "RDELAY": 5, "RCONSC": "D", "SEX": "M", "AGE": 60 + row, "RATRIAL": ""}
+        | {"RSBP": 150, "STYPE": "TACS", "RXHEP": "NLMH"[row % 4], **flags, "COUNTRY": "UK"}
+        | {"RDATE": "paź-91" if row < 4 else "sty-96", "OCCODE": [1, 2, 3, 4, 0, 9][row % 6]}
+        for row in range(12)
+    ]
+    path = folder.write("IST_corrected.csv", rows)
+    path.write_bytes(path.read_text(encoding="utf-8").encode("cp1250"))
+    return folder
+
+
 MEDS_FEATURES = {
     "pulse": {"codes": "HR//bpm"},
     "doses": {"codes": "DRUG//*", "count": True},
