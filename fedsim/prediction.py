@@ -21,7 +21,7 @@ from fedsim.models.base import Model
 from fedsim.models.batch import Batch
 from fedsim.models.prism.explanation import explain, explainable
 from fedsim.results.csv_files import write_csv
-from fedsim.results.run_folder import origin_text
+from fedsim.results.wording import origin_text
 from fedsim.saved_model import ModelCard, open_model
 from fedsim.study.registry import SOURCES, allowing_import_paths
 from fedsim.study.scenario import PathLike, find_scenario, load_scenario
@@ -63,7 +63,7 @@ class Predictor:
             batch = inputs.encode(inputs.measure(new.samples))
             risks = expit(self.model.log_odds(batch))
             reasons = self._reasons(batch) if explainable(self.card.model) else {}
-        origin = origin_text({"provenance": self.card.provenance.model_dump()})
+        origin = origin_text(self.card.provenance)
         table = new.stays.assign(risk=risks, alert=risks > self.threshold, **reasons, trained_on=origin)
         return table.reset_index(drop=True)
 

@@ -7,10 +7,10 @@ from pathlib import Path
 import pandas as pd
 
 from fedsim.core.errors import FedsimError
-from fedsim.results.run_folder import RECORD_FILE, Record, read_record
 from fedsim.results.tables import Results, read_histograms, read_tables
 from fedsim.results.verdicts import federated_against
 from fedsim.study.job_folder import JobFolder
+from fedsim.study.record import RECORD_FILE, RunRecord
 
 _SMALLEST_GROUP_SHOWN = 5  # even where min_cell is lower: a report gets sent around
 _ARMS_DRAWN = 24  # as many as lines have looks
@@ -18,15 +18,15 @@ _ARMS_DRAWN = 24  # as many as lines have looks
 
 @dataclass(frozen=True)
 class FinishedRun:
-    record: Record
+    record: RunRecord
     results: Results
 
     @classmethod
     def open(cls, folder: Path) -> "FinishedRun":
         if not (folder / RECORD_FILE).is_file():
             raise FedsimError(f"{folder} has no {RECORD_FILE}. Give the output folder of a run.")
-        record = read_record(folder)
-        if record.get("status") not in ("finished", "failed"):
+        record = RunRecord.read(folder)
+        if record.status == "running":
             raise FedsimError(
                 f"The run in {folder} has not ended. Wait for it, or repeat its command to resume."
             )
@@ -34,15 +34,15 @@ class FinishedRun:
 
     @property
     def periods(self) -> list[str]:
-        return list(self.record["cohort"]["periods"])
+        return list(self.record.cohort.periods)
 
     @property
     def seeds(self) -> list[int]:
-        return list(self.record["scenario"]["seeds"])
+        return list(self.record.scenario.seeds)
 
     @property
     def smallest_group(self) -> int:
-        return max(int(self.record["scenario"]["min_cell"]), _SMALLEST_GROUP_SHOWN)
+        return max(self.record.scenario.min_cell, _SMALLEST_GROUP_SHOWN)
 
     def showable(self, table: pd.DataFrame, of_each_outcome: int | None = None) -> pd.DataFrame:
         """The rows whose group is large enough. A score on one death would be about that patient."""

@@ -11,7 +11,8 @@ import yaml
 from fedsim.report.blocks import Block, Command, Figure, Table
 from fedsim.report.charts import bars
 from fedsim.report.finished_run import FinishedRun
-from fedsim.results.run_folder import Record, read_log
+from fedsim.results.run_folder import read_log
+from fedsim.study.record import RunRecord
 
 
 def cost(run: FinishedRun) -> Iterator[Block]:
@@ -39,7 +40,7 @@ def cost(run: FinishedRun) -> Iterator[Block]:
 
 
 def cohort(run: FinishedRun) -> Iterator[Block]:
-    funnel, dropped = run.record["cohort"]["funnel"], run.record["cohort"]["dropped"]
+    funnel, dropped = run.record.cohort.funnel, run.record.cohort.dropped
     if funnel:
         rows = [[f"Stays {funnel[0][0]}", "", f"{funnel[0][1]:,}"]] + [
             [reason, f"{before - left:,}", f"{left:,}"] for (_, before), (reason, left) in pairwise(funnel)
@@ -55,23 +56,23 @@ def cohort(run: FinishedRun) -> Iterator[Block]:
 def repeat(run: FinishedRun) -> Iterator[Block]:
     record = run.record
     yield Command(command_line(record))
-    versions = ", ".join(f"{name} {version}" for name, version in record["versions"].items())
+    versions = ", ".join(f"{name} {version}" for name, version in record.versions.items())
     yield (
         "Run it from the same working folder. run.json, beside this report, holds every setting. "
-        f"Data fingerprint: {record['data_fingerprint'][:16]}. Versions: {versions}."
+        f"Data fingerprint: {record.data_fingerprint[:16]}. Versions: {versions}."
     )
 
 
-def command_line(record: Record) -> str:
-    given = record["invocation"]
-    if "deployment" in record:
-        words = ["server", given["scenario"], "--kit", "KIT/server", "--out", "NEW_FOLDER"]
+def command_line(record: RunRecord) -> str:
+    given = record.invocation
+    if record.deployment:
+        words = ["server", given.scenario, "--kit", "KIT/server", "--out", "NEW_FOLDER"]
     else:
-        data = ["--data", given["data"]] if given["data"] else []
-        words = ["run", given["scenario"], *data, "--device", record["device"]]
-    for arm in given["arms"]:
+        data = ["--data", given.data] if given.data else []
+        words = ["run", given.scenario, *data, "--device", record.device]
+    for arm in given.arms:
         words += ["--arm", arm]
-    for key, value in given["overrides"].items():
+    for key, value in given.overrides.items():
         words += ["--set", f"{key}={_yaml(value)}"]
     return shlex.join(["fedsim", *words])
 

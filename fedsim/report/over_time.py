@@ -149,7 +149,7 @@ def _first_models_risks(run: FinishedRun, arm: str) -> "pd.Series[float]":
 
 
 def _gate_decisions(run: FinishedRun, arm: str) -> pd.DataFrame:
-    has_gate = run.record["scenario"]["arms"][arm]["memory"].get("gate")
+    has_gate = (memory := run.record.scenario.arms[arm].memory) and memory.option("gate")
     stages = read_log(run.results.folder, arm, run.seeds[0])["stages"] if has_gate else []
     rows = [
         (site, stage["period"], decision["generator_updated"])

@@ -7,9 +7,8 @@ import jinja2
 from fedsim.core.storage import write_file
 from fedsim.report import curves, exports, method, over_time, prism, scores
 from fedsim.report.finished_run import FinishedRun
-from fedsim.results.caveats import caveats
-from fedsim.results.run_folder import origin_text
-from fedsim.results.verdicts import findings
+from fedsim.results.verdicts import caveats, findings
+from fedsim.results.wording import origin_text
 from fedsim.study.job_folder import REPORT_FILE
 
 # A section that yields nothing is left out.
@@ -42,7 +41,7 @@ def write_report(folder: Path) -> Path:
     )
     page = templates.get_template("page.html").render(
         record=run.record,
-        origin=f"{origin_text(run.record).capitalize()}.",
+        origin=f"{origin_text(run.record.provenance).capitalize()}.",
         findings=findings(run.results),
         caveats=caveats(run.results, run.record),
         sections={title: blocks for title, section in _SECTIONS.items() if (blocks := list(section(run)))},

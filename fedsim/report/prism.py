@@ -25,15 +25,15 @@ def prism_explained(run: FinishedRun) -> Iterator[Block]:
     explanation = read_json(run.first_job(arm).explanation, JOB_FORMAT_VERSION)
     if explanation["stays"] < run.smallest_group:
         return
-    schema = run.record["cohort"]["features"]
-    features = [feature["name"] for feature in schema["series"] + schema["static"]]
+    schema = run.record.cohort.features
+    features = [feature.name for feature in schema.features]
     yield (
         f"The final model of {arm}, at the last step of {counted(explanation['stays'], 'test stay')}. "
         f"These figures describe the model, not what causes the outcome.{run.first_seed_note}"
     )
     if len(features) == len(explanation["presence"]):  # a variant on other data may have other features
         yield from _attention(explanation, features)
-        yield _by_feature(explanation, features, len(schema["series"]))
+        yield _by_feature(explanation, features, len(schema.series))
     yield from _prototypes(explanation, run.smallest_group)
 
 

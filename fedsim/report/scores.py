@@ -13,8 +13,7 @@ from fedsim.results.bootstrap import MIN_EVENTS
 from fedsim.results.comparisons import BETTER, WORSE
 from fedsim.results.estimates import OVER_TIME
 from fedsim.results.measures import RANKING
-from fedsim.results.sweeps import CHOICE_RULE, sweep_table
-from fedsim.results.verdicts import AT_A_HOSPITAL, federated_against
+from fedsim.results.verdicts import AT_A_HOSPITAL, CHOICE_RULE, federated_against, sweep_table
 from fedsim.results.wording import HEADINGS, Row, counted, number, span
 from fedsim.study.job_folder import WITHHELD
 from fedsim.subgroups import KINDS, UNKNOWN
@@ -214,7 +213,7 @@ def subgroups(run: FinishedRun) -> Iterator[Block]:
 
 def sweeps(run: FinishedRun) -> Iterator[Block]:
     summary = run.results.summary
-    for arm, variants in run.record["scenario"]["sweeps"].items():
+    for arm, variants in run.record.scenario.sweeps.items():
         rows = summary[summary["arm"].isin(variants)].to_dict("records")
         if not rows:
             continue

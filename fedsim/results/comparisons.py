@@ -1,6 +1,5 @@
 """Paired differences between arms that differ in one choice."""
 
-import json
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -12,8 +11,7 @@ from fedsim.data.cohort import ALL
 from fedsim.results.bootstrap import UNDEFINED, Estimate
 from fedsim.results.estimates import OVER_TIME, Estimates
 from fedsim.results.measures import RANKING
-from fedsim.results.run_folder import Record
-from fedsim.results.sweeps import rivals
+from fedsim.study.record import StoredScenario
 
 COMPARED = (*RANKING, "brier", *OVER_TIME)
 COLUMNS = ["arm", "reference", "choice", "site", "metric", "arm_value", "reference_value", "difference"]
@@ -21,14 +19,26 @@ COLUMNS += ["low", "high", "sd", "verdict", "n", "events"]
 BETTER, WORSE, UNCLEAR = "better", "worse", "no clear difference"
 TOO_FEW, NO_MODEL, OTHER_PATIENTS = "too few events to tell", "no model to compare", "other test patients"
 _LOWER_IS_BETTER = ("brier", "forgetting")
+_CHOICES = ("model", "scope", "arrival", "memory", "strategy", "training", "data")
 _SCOPES = ("local", "centralized", "federated")
 
 
-def compare(record: Record, estimates: Mapping[str, Estimates]) -> pd.DataFrame:
+def chosen_arms(scenario: StoredScenario, validation_losses: Mapping[str, float]) -> list[str]:
+    """An arm without rivals is chosen. Among rivals without validation patients, none is."""
+    losses = pd.Series(validation_losses, dtype=float)
+    return [
+        arm
+        for arm in validation_losses
+        if len(rivals := scenario.rivals(arm)) == 1
+        or (pd.notna(losses[arm]) and losses.reindex(rivals).idxmin() == arm)
+    ]
+
+
+def compare(scenario: StoredScenario, estimates: Mapping[str, Estimates]) -> pd.DataFrame:
     """`estimates` holds the arms that stand in verdicts."""
     rows = []
-    for arm, reference, choice in pairs(record, list(estimates)):
-        by_hospital = choice == "scope" and record["scenario"]["arms"][reference]["scope"] == "local"
+    for arm, reference, choice in pairs(scenario, list(estimates)):
+        by_hospital = choice == "scope" and scenario.arms[reference].scope == "local"
         for key, estimate in estimates[arm].items():
             by, site, metric = key
             wanted = by == "site" and metric in COMPARED and (site == ALL or by_hospital)
@@ -39,58 +49,43 @@ def compare(record: Record, estimates: Mapping[str, Estimates]) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=COLUMNS)
 
 
-def pairs(record: Record, arms: Sequence[str]) -> Iterator[tuple[str, str, str]]:
+def pairs(scenario: StoredScenario, arms: Sequence[str]) -> Iterator[tuple[str, str, str]]:
     """Each arm, its reference, and the one choice that they differ in.
 
     The reference is each narrower scope, all data at once, fine-tuning, or else the arm listed first.
     """
-    settings, choices, contests = record["scenario"]["arms"], _choices(record), rivals(record)
-    # Arms tuned over the same grid made the same choice, whichever values their validation picked.
-    grids = {
-        arm: {choice: {choices[rival][choice] for rival in contests[arm]} for choice in choices[arm]}
-        for arm in arms
-    }
 
     def precedence(arm: str) -> tuple[int, bool, bool]:
-        memory = settings[arm]["memory"]
-        return (
-            _SCOPES.index(settings[arm]["scope"]),
-            bool(memory),
-            bool(memory and memory["name"] != "finetune"),
-        )
+        scope, memory = scenario.arms[arm].scope, scenario.arms[arm].memory
+        return _SCOPES.index(scope), bool(memory), bool(memory and memory.name != "finetune")
 
     ranked = sorted(arms, key=precedence)
     for arm in arms:
         references = defaultdict(list)
         for other in ranked[: ranked.index(arm)]:
-            differing = [
-                choice
-                for choice, value in choices[arm].items()
-                if value != choices[other][choice]
-                and (grids[arm][choice] != grids[other][choice] or choice in ("scope", "arrival"))
-            ]
+            differing = _differing(scenario, arm, other)
             if len(differing) <= 1 or differing == ["arrival", "memory"]:
                 references[differing[0] if differing else "none"].append(other)
         for choice, others in references.items():
             yield from ((arm, other, choice) for other in (others if choice == "scope" else others[:1]))
 
 
-def _choices(record: Record) -> dict[str, dict[str, str]]:
-    return {
-        name: {
-            "model": json.dumps(arm["model"], sort_keys=True),
-            "scope": arm["scope"],
-            "arrival": arm["arrival"],
-            **{
-                choice: json.dumps(arm[choice], sort_keys=True)
-                for choice in ("memory", "strategy", "training")
-            },
-            "data": json.dumps(
-                record["scenario"]["arm_data"].get(name, record["scenario"]["data"]), sort_keys=True
-            ),
-        }
-        for name, arm in record["scenario"]["arms"].items()
-    }
+def _differing(scenario: StoredScenario, arm: str, other: str) -> list[str]:
+    """Arms tuned over the same grid made the same choice, whichever values their validation picked."""
+
+    def made(name: str, choice: str) -> object:
+        return scenario.data_of(name) if choice == "data" else getattr(scenario.arms[name], choice)
+
+    def same_grid(choice: str) -> bool:
+        ours, theirs = ([made(rival, choice) for rival in scenario.rivals(name)] for name in (arm, other))
+        return all(each in theirs for each in ours) and all(each in ours for each in theirs)
+
+    return [
+        choice
+        for choice in _CHOICES
+        if made(arm, choice) != made(other, choice)
+        and (choice in ("scope", "arrival") or not same_grid(choice))
+    ]
 
 
 def _difference(estimate: Estimate, reference: Estimate, metric: str) -> dict[str, Any]:

@@ -16,9 +16,10 @@ from fedsim.results.bootstrap import UNDEFINED
 from fedsim.results.csv_files import read_csv, write_csv
 from fedsim.results.estimates import OVER_TIME, Estimates, over_seeds, overall, seed_estimates
 from fedsim.results.measures import CLINICAL, RANKING, Measures
-from fedsim.results.run_folder import Record, origin_text, read_log
-from fedsim.results.sweeps import chosen_arms
+from fedsim.results.run_folder import read_log
+from fedsim.results.wording import origin_text
 from fedsim.study.job_folder import MERGED_PERIODS, JobFolder
+from fedsim.study.record import RunRecord
 
 SCORES = [*RANKING, *OVER_TIME, "log_loss", *CLINICAL]
 _PLACE = ["trained_through", "site", "period"]
@@ -46,19 +47,19 @@ class Results:
     folder: Path
 
 
-def write_tables(folder: Path, record: Record, arms: Sequence[str]) -> Results:
+def write_tables(folder: Path, record: RunRecord, arms: Sequence[str]) -> Results:
     """`arms` are those whose every seed has finished."""
-    scenario, periods = record["scenario"], record["cohort"]["periods"]
-    jobs = {arm: {seed: JobFolder.of(folder, arm, seed) for seed in scenario["seeds"]} for arm in arms}
+    scenario, periods = record.scenario, record.cohort.periods
+    jobs = {arm: {seed: JobFolder.of(folder, arm, seed) for seed in scenario.seeds} for arm in arms}
     validation = {arm: _validation_scores(list(jobs[arm].values())) for arm in arms}
-    chosen = chosen_arms(record, {arm: validation[arm]["validation_log_loss"] for arm in arms})
+    chosen = comparisons.chosen_arms(scenario, {arm: validation[arm]["validation_log_loss"] for arm in arms})
     summary, metrics, groups, standing = [], [], [], {}
     for arm in arms:
         seeds = []
         for seed, job in jobs[arm].items():
             scores = read_histograms(job.scores)
             metrics += [rows.assign(arm=arm, seed=seed) for rows in _metric_rows(scores, periods)]
-            seeds.append(seed_estimates(scores, periods, scenario["arms"][arm]["arrival"] == "incremental"))
+            seeds.append(seed_estimates(scores, periods, scenario.arms[arm].arrival == "incremental"))
         estimates = over_seeds(seeds)
         summary.append(
             _summary_row(folder, record, arm, estimates) | validation[arm] | {"chosen": arm in chosen}
@@ -74,10 +75,10 @@ def write_tables(folder: Path, record: Record, arms: Sequence[str]) -> Results:
         "summary": pd.DataFrame(summary),
         "metrics": pd.concat(metrics or [pd.DataFrame()], ignore_index=True),
         "groups": pd.DataFrame(groups),
-        "comparisons": comparisons.compare(record, standing),
+        "comparisons": comparisons.compare(scenario, standing),
     }
     tables = {
-        name: contents[name].reindex(columns=columns).assign(origin=origin_text(record))
+        name: contents[name].reindex(columns=columns).assign(origin=origin_text(record.provenance))
         for name, columns in _COLUMNS.items()
     }
     for name, table in tables.items():
@@ -145,8 +146,8 @@ def _long_form(cells: pd.DataFrame, names: list[str]) -> pd.DataFrame:
     )
 
 
-def _summary_row(folder: Path, record: Record, name: str, estimates: Estimates) -> dict[str, Any]:
-    arm, seeds = record["scenario"]["arms"][name], record["scenario"]["seeds"]
+def _summary_row(folder: Path, record: RunRecord, name: str, estimates: Estimates) -> dict[str, Any]:
+    arm, seeds = record.scenario.arms[name], record.scenario.seeds
     row: dict[str, Any] = {"arm": name}
     for score in SCORES:
         columns = estimates.get(overall(score), UNDEFINED).columns()
@@ -159,8 +160,8 @@ def _summary_row(folder: Path, record: Record, name: str, estimates: Estimates) 
         "events": events,
         "left_out": sum(read_log(folder, name, seeds[0])["test_patients_left_out"].values()),
         "seeds": len(seeds),
-        "model": arm["model"]["name"],
-        "scope": arm["scope"],
-        "arrival": arm["arrival"],
-        "memory": arm["memory"]["name"] if arm["memory"] else "",
+        "model": arm.model.name,
+        "scope": arm.scope,
+        "arrival": arm.arrival,
+        "memory": arm.memory.name if arm.memory else "",
     }

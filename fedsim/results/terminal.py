@@ -1,23 +1,26 @@
 """What a run prints. Names from the user's data are passed as Text, so they are never read as markup."""
 
+import threading
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 import pandas as pd
 from rich import box
 from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 from rich.table import Table
 from rich.text import Text
 
 from fedsim.data.cohort import Description
-from fedsim.results.caveats import caveats
 from fedsim.results.estimates import OVER_TIME
-from fedsim.results.run_folder import Record, origin_text
-from fedsim.results.sweeps import CHOICE_RULE, sweep_table
 from fedsim.results.tables import Results
-from fedsim.results.verdicts import findings
-from fedsim.results.wording import HEADINGS, Row, counted, number, span
-from fedsim.study.job_folder import REPORT_FILE
+from fedsim.results.verdicts import CHOICE_RULE, caveats, findings, sweep_table
+from fedsim.results.wording import HEADINGS, Row, counted, number, origin_text, span
+from fedsim.study.job_folder import REPORT_FILE, JobFolder
+from fedsim.study.record import RunRecord
+
+_SECONDS_BETWEEN_LOOKS = 0.3
 
 
 def say(console: Console, text: str, style: str = "") -> None:
@@ -48,21 +51,58 @@ def show_cohort(console: Console, cohort: Description) -> None:
     console.print()
 
 
-def show_results(console: Console, results: Results, record: Record) -> None:
+def _share_done(job: JobFolder) -> float:
+    try:
+        return float(job.progress.read_bytes())
+    except FileNotFoundError:
+        return float(job.log.exists())
+
+
+@contextmanager
+def showing_progress(console: Console, jobs: Mapping[str, Sequence[JobFolder]]) -> Iterator[None]:
+    """A bar per arm, fed by the files that the jobs write wherever they run."""
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn()
+    bars = Progress(*columns, console=console, auto_refresh=False)
+    tasks = {arm: bars.add_task(arm, total=len(folders)) for arm, folders in jobs.items()}
+    finished = threading.Event()
+
+    def look() -> None:
+        for task in bars.tasks:
+            done = sum(map(_share_done, jobs[task.description]))
+            # Early stopping moves the goal, and a bar should not run backwards.
+            bars.update(tasks[task.description], completed=max(done, task.completed))
+        bars.refresh()
+
+    def keep_looking() -> None:
+        while not finished.wait(_SECONDS_BETWEEN_LOOKS):
+            look()
+
+    watcher = threading.Thread(target=keep_looking, daemon=True)
+    with bars:
+        watcher.start()
+        try:
+            yield
+        finally:
+            finished.set()
+            watcher.join()
+            look()
+
+
+def show_results(console: Console, results: Results, record: RunRecord) -> None:
     summary = results.summary
     if len(summary):
         _show_table(console, *_comparison(summary))
         patients = f"{summary['n'].max():,} test stays, {summary['events'].max():,} with the outcome"
         seeds = f"; mean ± SD of {summary['seeds'].max()} seeds" if summary["seeds"].max() > 1 else ""
-        say(console, f"{patients}{seeds}. {origin_text(record).capitalize()}.")
-    for arm in record["scenario"]["sweeps"]:
+        say(console, f"{patients}{seeds}. {origin_text(record.provenance).capitalize()}.")
+    for arm in record.scenario.sweeps:
         _show_table(console, *sweep_table(record, summary, arm))
         say(console, f"Sweep of {arm}. {CHOICE_RULE}")
     for question, answers in findings(results).items():
         say(console, f"\n{question}", "bold")
         for answer in answers:
             say(console, "  " + f"{answer.lead} {answer.detail}".strip())
-    if results.comparisons["low"].notna().any() and len(record["scenario"]["seeds"]) == 1:
+    if results.comparisons["low"].notna().any() and len(record.scenario.seeds) == 1:
         say(console, "\nIntervals cover the choice of test patients. For the luck of training, add seeds.")
     console.print()
     for line in caveats(results, record):

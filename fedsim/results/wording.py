@@ -4,6 +4,8 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from fedsim.data.cohort import Provenance
+
 HEADINGS = {
     "auroc": "AUROC",
     "auprc": "AUPRC",
@@ -39,3 +41,11 @@ def counted(count: int, noun: str) -> str:
 def some(names: Sequence[str]) -> str:
     rest = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
     return ", ".join(names[:_NAMES_SHOWN]) + rest
+
+
+def origin_text(provenance: Provenance) -> str:
+    """What is real in a run, in a few words."""
+    made_up = "synthetic" in provenance.notes.get("data", "")  # and not real data with injected changes
+    parts = {"data": "synthetic" if made_up else provenance.data}
+    origins = parts | provenance.model_dump(include={"sites", "periods"})
+    return "; ".join(f"{origin} {part}" for part, origin in origins.items() if origin)

@@ -15,16 +15,16 @@ from fedsim.compute import choose_device
 from fedsim.core.errors import FedsimError
 from fedsim.data.cohort import open_cohort
 from fedsim.report.page import write_report
-from fedsim.results.progress import showing_progress
-from fedsim.results.run_folder import claimed, default_folder, run_record, write_record
+from fedsim.results.run_folder import claimed
 from fedsim.results.tables import Results, write_tables
-from fedsim.results.terminal import show_cohort, show_results
+from fedsim.results.terminal import show_cohort, show_results, showing_progress
 from fedsim.server.job import Job
 from fedsim.simulation.assignment import Assignment, Outcome, assign, prepare_cohorts
 from fedsim.simulation.cluster import already_joined, joined
 from fedsim.simulation.embedded_ray import EmbeddedRay
 from fedsim.simulation.shares import divide
 from fedsim.study.job_folder import SHARED_WORK
+from fedsim.study.record import RunRecord
 from fedsim.study.scenario import Scenario
 
 _MOST_DEFAULT_JOBS_PER_GPU = 4
@@ -55,8 +55,8 @@ def run_study(
         with console.status("Preparing the data"):
             main_cohort, other_cohorts = prepare_cohorts(scenario)
         cohort = open_cohort(main_cohort).description
-        record = run_record(scenario, cohort, device) | {"invocation": invocation}
-        out = out or default_folder(record)
+        record = RunRecord.begin(scenario, cohort, device, invocation)
+        out = out or record.default_folder()
         stack.enter_context(claimed(out, record))
         show_cohort(console, cohort)
 
@@ -75,7 +75,8 @@ def run_study(
 
         shutil.rmtree(out / SHARED_WORK, ignore_errors=True)
         results = write_tables(out, record, [arm for arm in scenario.arms if arm not in failures])
-        write_record(out, record | {"status": "failed" if failures else "finished", "failed_arms": failures})
+        record.end(failures)
+        record.write(out)
         write_report(out)
     show_results(console, results, record)
     if failures:

@@ -17,6 +17,7 @@ from fedsim.report import curves
 from fedsim.report.method import command_line
 from fedsim.report.page import write_report
 from fedsim.results.tables import write_tables
+from fedsim.study.record import DeploymentNotes, RunRecord
 
 QUIET = ["gpu", "quic", "background-networking", "component-update", "sync"]
 
@@ -118,8 +119,9 @@ def test_the_report_is_rebuilt_without_predictions_or_models(study, tmp_path):
 
 
 def test_a_run_whose_arms_all_failed_still_gets_a_report(study, tmp_path):
-    record = json.loads((study.folder / "run.json").read_text()) | {"failed_arms": {"local": "why"}}
-    (tmp_path / "run.json").write_text(json.dumps(record | {"status": "failed"}))
+    record = RunRecord.read(study.folder)
+    record.end({"local": "why"})
+    record.write(tmp_path)
     write_tables(tmp_path, record, [])
     assert "Arm local failed" in write_report(tmp_path).read_text()
 
@@ -128,7 +130,7 @@ def test_a_run_whose_arms_all_failed_still_gets_a_report(study, tmp_path):
     ("name", "content", "words"),
     [
         ("run.json", None, "has no run.json"),
-        ("run.json", '{"format_version": 1, "status": "running"}', "has not ended"),
+        ("run.json", '{"format_version": 1, "status": "running"}', "is damaged at scenario"),
         ("summary.csv", "a,b\n1,2\n", "summary.csv is missing or damaged"),
         ("arms/local/seed-0/scores.parquet", "x", "scores.parquet is missing or damaged"),
     ],
@@ -146,19 +148,43 @@ def test_a_bad_folder_gets_one_line_and_keeps_its_report(study, tmp_path, name, 
 
 
 def test_the_command_parses_back_to_the_same_choices(study):
-    record = json.loads((study.folder / "run.json").read_text())
-    record["invocation"]["overrides"] |= {"a.rate": 1e-5, "a.text": "007", "a.map": {"b": None}}
-    record["invocation"]["arms"] = ["local", "twin"]
+    record = RunRecord.read(study.folder)
+    record.invocation.overrides |= {"a.rate": 1e-5, "a.text": "007", "a.map": {"b": None}}
+    record.invocation.arms = ["local", "twin"]
     parsed = run.make_context("run", shlex.split(command_line(record))[2:]).params
-    assert {key: parsed[key] for key in record["invocation"]} == record["invocation"] | {
+    assert {key: parsed[key] for key in dict(record.invocation)} == dict(record.invocation) | {
         "arms": ("local", "twin")
     }
 
 
-def test_a_deployment_is_repeated_with_the_server_command():
-    invocation = {"scenario": "my study.yaml", "data": None, "arms": ["a"], "overrides": {}}
-    words = shlex.split(command_line({"invocation": invocation, "deployment": {}}))
+def test_a_deployment_is_repeated_with_the_server_command(study):
+    record = RunRecord.read(study.folder)
+    record.invocation.scenario, record.invocation.arms, record.invocation.overrides = (
+        "my study.yaml",
+        ["a"],
+        {},
+    )
+    record.deployment = DeploymentNotes(study="1", sites={}, served=[])
+    words = shlex.split(command_line(record))
     assert words[:3] + words[-2:] == ["fedsim", "server", "my study.yaml", "--arm", "a"]
+
+
+def test_a_run_that_has_not_ended_gets_no_report(study, tmp_path):
+    RunRecord.read(study.folder).model_copy(update={"status": "running"}).write(tmp_path)
+    assert "has not ended" in CliRunner().invoke(main, ["report", str(tmp_path)]).output
+
+
+def test_a_record_opens_whole_with_unknown_settings_and_imports_no_model(study, tmp_path, monkeypatch):
+    folder = shutil.copytree(study.folder, tmp_path / "copy")
+    (tmp_path / "theirs.py").write_text("raise SystemExit('imported')")
+    monkeypatch.syspath_prepend(tmp_path)
+    stored = json.loads((folder / "run.json").read_text())
+    stored["scenario"]["arms"]["twin"] |= {"model": {"name": "theirs:Model", "width": 3}, "retired": [1]}
+    stored["scenario"]["arms"]["local"]["training"]["rounds"] = "as many as it takes"
+    (folder / "run.json").write_text(text := json.dumps(stored, indent=2) + "\n")
+    RunRecord.read(folder).write(folder)
+    assert (folder / "run.json").read_text() == text
+    assert "twin" in write_report(folder).read_text()
 
 
 def test_curves_match_scikit_learn():

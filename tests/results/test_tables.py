@@ -1,7 +1,6 @@
 """A study's tables against scikit-learn on its saved predictions."""
 
 import io
-import json
 from itertools import pairwise
 
 import numpy as np
@@ -16,6 +15,7 @@ from fedsim.report.page import write_report
 from fedsim.results.csv_files import read_csv, write_csv
 from fedsim.results.terminal import show_results
 from fedsim.study.job_folder import JobFolder
+from fedsim.study.record import RunRecord
 
 
 def auroc(stays):
@@ -24,7 +24,7 @@ def auroc(stays):
 
 def printed(results):
     console = Console(file=io.StringIO(), width=40)
-    show_results(console, results, json.loads((results.folder / "run.json").read_text()))
+    show_results(console, results, RunRecord.read(results.folder))
     return console.file.getvalue()
 
 

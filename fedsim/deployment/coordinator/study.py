@@ -25,12 +25,12 @@ from fedsim.deployment.transport.superlink import Stopped
 from fedsim.protocol.flower import SUPERLINK_NODE, Context, RecordDict
 from fedsim.protocol.handshake import Offer, printable
 from fedsim.report.page import write_report
-from fedsim.results.progress import showing_progress
-from fedsim.results.run_folder import RECORD_FILE, Record, claimed, read_record, run_record, write_record
+from fedsim.results.run_folder import claimed
 from fedsim.results.tables import write_tables
-from fedsim.results.terminal import say, show_results
+from fedsim.results.terminal import say, show_results, showing_progress
 from fedsim.server import app as server
 from fedsim.server.job import Job, plan_jobs
+from fedsim.study.record import RECORD_FILE, DeploymentNotes, RunRecord
 from fedsim.study.scenario import Scenario
 
 _DEVICE = "cpu"  # the coordinator only averages
@@ -49,10 +49,9 @@ class Coordinator:
                 f"Skipping {', '.join(skipped)}: a centralized arm needs every site's data in one place."
             )
         self._cohort, begun = _begun_study(out, scenario)
-        # The `deployment` section of run.json.
-        self._notes: dict[str, Any] = begun or {"study": secrets.token_hex(8), "sites": {}, "served": []}
-        self._notes["skipped_arms"] = skipped
-        self._record: Record = {}
+        self._notes = begun or DeploymentNotes(study=secrets.token_hex(8), sites={}, served=[])
+        self._notes.skipped_arms = skipped
+        self._record: RunRecord
 
     def run(self, address: Address) -> None:
         members = self._members()
@@ -87,7 +86,7 @@ class Coordinator:
     def _offer(self) -> Offer:
         scenario = self._scenario
         return Offer(
-            study=self._notes["study"],
+            study=self._notes.study,
             scenario=scenario.name,
             site="",
             min_cell=scenario.min_cell,
@@ -102,22 +101,22 @@ class Coordinator:
         }
         return agree(members, introductions, self._scenario.data.periods.order)
 
-    def _new_record(self, cohort: Description) -> Record:
-        self._record = run_record(self._scenario, cohort, _DEVICE)
-        self._record |= {"invocation": self._invocation, "deployment": self._notes}
+    def _new_record(self, cohort: Description) -> RunRecord:
+        self._record = RunRecord.begin(self._scenario, cohort, _DEVICE, self._invocation)
+        self._record.deployment = self._notes
         return self._record
 
     def _save(self, host: Host) -> None:
         """Records the terms of each site that has joined, and names those that can change the results."""
         for site, session in sorted(dict(host.reception.presence.sessions).items()):
             terms = session.introduction.model_dump(include={"min_cell", "device", "torch"})
-            if terms != self._notes["sites"].get(site):
-                self._notes["sites"][site] = terms
+            if terms != self._notes.sites.get(site):
+                self._notes.sites[site] = terms
                 ours = {"min_cell": self._scenario.min_cell, "device": _DEVICE}
-                ours["torch"] = self._record["versions"]["torch"]
+                ours["torch"] = self._record.versions["torch"]
                 if own := [f"{key} {value}" for key, value in terms.items() if value != ours[key]]:
                     self._tell(printable(f"{site} uses {', '.join(own)}, so a simulation here may differ."))
-        write_record(self._out, self._record)
+        self._record.write(self._out)
 
     def _train(self, host: Host, jobs: list[Job], absences: Absences) -> dict[str, str]:
         """Returns why arms failed."""
@@ -132,10 +131,10 @@ class Coordinator:
         return failures
 
     def _conclude(self, host: Host, absences: Absences, failures: dict[str, str]) -> None:
-        missed = self._notes["missed"] = dict(Counter(each.site for each in absences.missed))
+        missed = self._notes.missed = dict(Counter(each.site for each in absences.missed))
         finished = [arm for arm in self._scenario.arms if arm not in failures]
         results = write_tables(self._out, self._record, finished)
-        self._record |= {"status": "failed" if failures else "finished", "failed_arms": failures}
+        self._record.end(failures)
         self._save(host)
         write_report(self._out)
         show_results(self._console, results, self._record)
@@ -149,7 +148,7 @@ class Coordinator:
             )
 
     def _end(self, host: Host, members: list[str], jobs: list[Job], failed_arms: list[str]) -> None:
-        served = self._notes["served"]
+        served = self._notes.served
 
         def note_served(site: str) -> None:
             if not failed_arms:
@@ -184,18 +183,17 @@ def _deployable(scenario: Scenario, skipped: list[str]) -> Scenario:
     return scenario.model_copy(update={"arms": arms, "sweeps": {}, "arm_data": {}})
 
 
-def _begun_study(out: Path, scenario: Scenario) -> tuple[Description | None, dict[str, Any]]:
+def _begun_study(out: Path, scenario: Scenario) -> tuple[Description | None, DeploymentNotes | None]:
     if not (out / RECORD_FILE).exists():
         require_unused(out)
-        return None, {}
-    record = read_record(out)
-    if "deployment" not in record:
+        return None, None
+    record = RunRecord.read(out)
+    if record.deployment is None:
         raise FedsimError(f"{out} holds a simulation. Choose another --out.")
-    stored = record["scenario"]["data"]
+    stored = record.scenario.data
     if any(stored.get(key) != value for key, value in scenario.data.portable().items()):
         raise FedsimError(f"{out} holds a run with other data settings. Choose another --out.")
-    rest = {"provenance": record["provenance"], "fingerprint": record["data_fingerprint"]}
-    return Description.model_validate(record["cohort"] | rest), record["deployment"]
+    return record.description, record.deployment
 
 
 def _run_job(host: Host, job: Job, absences: Absences) -> str | None:

@@ -13,8 +13,9 @@ from click.testing import CliRunner
 import fedsim
 from fedsim.cli import main
 from fedsim.core.storage import write_file
-from fedsim.results.run_folder import claimed, read_record
+from fedsim.results.run_folder import claimed
 from fedsim.simulation.mirror import Mirror, read_files, write_files
+from fedsim.study.record import RunRecord
 
 DOCS = Path(__file__).parents[3] / "docs"
 
@@ -42,7 +43,7 @@ def test_the_output_folder_keeps_the_contract(reference):
         "events",
     ]
     assert {"scenario", "versions", "data_fingerprint", "format_version", "provenance"} <= set(
-        read_record(folder)
+        json.loads((folder / "run.json").read_text())
     )
     predictions = [pd.read_parquet(path) for path in folder.glob("arms/*/seed-0/predictions.parquet")]
     assert len(predictions) == 3 and all(
@@ -70,7 +71,7 @@ def test_a_folder_with_the_users_own_files_is_refused(study, tmp_path):
 
 
 def test_a_folder_in_use_is_refused(study, reference, tmp_path):
-    with claimed(tmp_path, read_record(reference.folder)):
+    with claimed(tmp_path, RunRecord.read(reference.folder)):
         assert "in use" in command(study, "--out", tmp_path).output
 
 
@@ -86,7 +87,7 @@ def test_a_failed_arm_is_named_and_the_others_finish(study, tmp_path, differing_
     assert result.exit_code == 1 and "Arm replay failed" in result.output and "learning_rate" in result.output
     assert sorted(pd.read_csv(tmp_path / "summary.csv")["arm"]) == ["local", "trees"]
     assert differing_files(tmp_path, "local") == []
-    assert read_record(tmp_path)["status"] == "failed"
+    assert RunRecord.read(tmp_path).status == "failed"
 
 
 def test_cuda_without_a_gpu_is_refused_before_anything_is_written(study, tmp_path, monkeypatch):
