@@ -30,7 +30,7 @@ MISSING = 0.7
 
 
 def fedsim_step(size: int, device: torch.device) -> Callable[[], object]:
-    from fedsim.clients.training import Trainer
+    from fedsim.clients.learners.gradient import Trainer
     from fedsim.core.samples import Samples
     from fedsim.core.schema import Feature, Schema
     from fedsim.models.prism.settings import PrismSettings

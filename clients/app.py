@@ -1,37 +1,41 @@
-"""The Flower ClientApp. A node's config holds the arguments of `_open_site`.
-
-A real hospital's also holds its own `min_cell`, which no task can lower.
-"""
+"""The Flower ClientApp. A node's config is a `NodeConfig`."""
 
 import functools
-import logging
+from dataclasses import dataclass
 from pathlib import Path
 
-import torch
-
+from fedsim.clients.audit import Audit
+from fedsim.clients.records import shared_model
+from fedsim.clients.release import Release, forget_requests
 from fedsim.clients.site import Site
-from fedsim.clients.workbench import shared_model
-from fedsim.core.arrays import Arrays
 from fedsim.data.cohort import open_cohort
-from fedsim.protocol.flower import ClientApp, Context, Error, Message, packed_content, to_content
-from fedsim.protocol.messages import Action, Fault, Packet, SiteFault, Task
+from fedsim.protocol.flower import ClientApp, Context, Message
+from fedsim.protocol.messages import Action
 
-log = logging.getLogger(__name__)
 app = ClientApp()
 
 _open_cohort = functools.cache(open_cohort)
 
 
+@dataclass(frozen=True)
+class NodeConfig:
+    site: str
+    cohort: str
+    state: str
+    device: str
+    # A real hospital's alone:
+    min_cell: int = 1
+    audit: str = ""  # the folder of its log
+    study: str = ""
+
+    @property
+    def release(self) -> Release:
+        return Release(self.site, self.min_cell, Audit(Path(self.audit), self.study) if self.audit else None)
+
+
 @functools.cache
-def _open_site(site: str, cohort: str, state: str, device: str, min_cell: int | None = None) -> Site:
-    return Site(site, _open_cohort(Path(cohort)), Path(state), device, deployed=min_cell is not None)
-
-
-@functools.lru_cache(maxsize=1)
-def _read_request(packed: bytes) -> tuple[Task, Arrays]:
-    """The simulated sites of a process all get the same request."""
-    request = Packet.from_bytes(packed)
-    return Task.model_validate(request.fields), request.arrays
+def _open_site(node: NodeConfig) -> Site:
+    return Site(node.site, _open_cohort(Path(node.cohort)), Path(node.state), node.device, bool(node.audit))
 
 
 def close_sites() -> None:
@@ -39,31 +43,12 @@ def close_sites() -> None:
     _open_site.cache_clear()
     _open_cohort.cache_clear()
     shared_model.cache_clear()
-    _read_request.cache_clear()
-
-
-def _fault(error: Exception) -> Fault:
-    if isinstance(error, SiteFault):
-        return error.fault
-    if isinstance(error, MemoryError | torch.OutOfMemoryError):
-        return Fault.OUT_OF_MEMORY
-    return Fault.DIVERGED if isinstance(error, FloatingPointError) else Fault.UNEXPECTED
+    forget_requests()
 
 
 def _answer(message: Message, context: Context) -> Message:
-    try:
-        task, weights = _read_request(packed_content(message.content))
-        site = _open_site(**context.node_config)
-        min_cell = max(task.min_cell, int(context.node_config.get("min_cell", 1)))
-        task = task.model_copy(update={"min_cell": min_cell})
-        reply = site.answer(Action(message.metadata.message_type), task, weights)
-        return Message(to_content(reply), reply_to=message)
-    except Exception as error:
-        # Left to itself, Flower would send the exception's text to the server.
-        log.exception(
-            "Site %s could not answer %s", context.node_config.get("site"), message.metadata.message_type
-        )
-        return Message(Error(int(_fault(error))), reply_to=message)
+    node = NodeConfig(**context.node_config)  # type: ignore[arg-type]
+    return node.release.answer(message, lambda *query: _open_site(node).answer(*query))
 
 
 for _action in Action:

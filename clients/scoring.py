@@ -1,61 +1,62 @@
 """A site's validation and test scores, as histograms, and its sums for explaining PRISM."""
 
 import hashlib
+from collections.abc import Callable
 
 import numpy as np
 
 from fedsim.clients.disclosure import grouped_units, merge_small, merge_small_nested, patient_units
+from fedsim.clients.records import Records
 from fedsim.clients.shard import Shard
-from fedsim.clients.workbench import Workbench
 from fedsim.core.arrays import Array, Arrays
 from fedsim.metrics import Histogram, risk_bins
 from fedsim.models.base import Model
 from fedsim.models.batch import Batch
 from fedsim.models.prism.explanation import explain
-from fedsim.protocol.messages import CELL_COLUMNS, Action, Handler, Packet, Scores, Task
+from fedsim.protocol.messages import CELL_COLUMNS, Action, Answer, Scores, Task
 from fedsim.subgroups import KINDS, group_codes
 
 
 class Scorer:
-    def __init__(self, shard: Shard, bench: Workbench, deployed: bool) -> None:
-        self._shard, self._bench, self._deployed = shard, bench, deployed
+    def __init__(self, shard: Shard, deployed: bool) -> None:
+        self._shard, self._deployed = shard, deployed
         self._test = shard.split("test")
         sites, self._site_of_test = np.unique(shard.sites[self._test], return_inverse=True)
         self._sites = tuple(sites.tolist())
 
-    def handlers(self) -> dict[Action, Handler]:
+    def handlers(self) -> dict[Action, Callable[[Records, Task, Arrays], Answer]]:
         return {Action.VALIDATE: self._validate, Action.SCORE: self._score, Action.EXPLAIN: self._explain}
 
-    def _loaded(self, split: str, task: Task, weights: Arrays) -> tuple[Model, Batch]:
-        lesson = self._bench.lesson(split, task.model, weights, self._shard.split(split))
-        return lesson.model, lesson.batch
+    def _loaded(self, records: Records, split: str, task: Task, weights: Arrays) -> tuple[Model, Batch]:
+        encoded = records.encoded(split, task.model, weights, self._shard.split(split))
+        return encoded.model, encoded.batch
 
-    def _validate(self, task: Task, weights: Arrays) -> Packet:
+    def _validate(self, records: Records, task: Task, weights: Arrays) -> Answer:
         """Patients join `min_cell` at a time in every arm, so no two histograms differ by fewer."""
         shard, histogram, key = self._shard, Histogram.pooled([]), (task.arrived, task.min_cell)
-        arrival = self._bench.cached("validation arrival", key, lambda: shard.arrival(*key, "validation"))
+        arrival = records.cached("validation arrival", key, lambda: shard.arrived(*key, "validation"))
         arrived = np.isin(shard.split("validation"), np.concatenate([arrival.past, arrival.new]))
         if arrived.any():
-            model, batch = self._loaded("validation", task, weights)
+            model, batch = self._loaded(records, "validation", task, weights)
             log_odds = model.log_odds(batch.take(batch.lengths.new_tensor(np.flatnonzero(arrived))))
             histogram = Histogram.of(log_odds, shard.labels[shard.split("validation")[arrived]])
-        return Packet(arrays={"histogram": histogram.table()})
+        return Answer(arrays={"histogram": histogram.table()})
 
-    def _score(self, task: Task, weights: Arrays) -> Packet:
+    def _score(self, records: Records, task: Task, weights: Arrays) -> Answer:
         min_cell = task.min_cell if self._deployed else 1
         patients = self._shard.count_patients(self._test)
         if patients < min_cell:
             no_cells = np.zeros((0, len(CELL_COLUMNS)), np.int64)
-            return Packet(Scores(sites=(), left_out=patients).model_dump(), {"cells": no_cells})
+            return Answer(Scores(sites=(), left_out=patients).model_dump(), {"cells": no_cells})
         log_odds = None
         if weights:
-            model, batch = self._loaded("test", task, weights)
+            model, batch = self._loaded(records, "test", task, weights)
             log_odds = model.log_odds(batch)
         key, outcomes = (task.periods, min_cell), self._shard.labels[self._test]
-        labels = self._bench.cached("test labels", key, lambda: self._labels(*key))
+        labels = records.cached("test labels", key, lambda: self._labels(*key))
         cells = np.column_stack([labels, risk_bins(log_odds, len(outcomes)), outcomes == 0, outcomes == 1])
         # Sorted, since the order of the rows would be that of the records.
-        return Packet(Scores(sites=self._sites).model_dump(), {"cells": cells[np.lexsort(cells.T[::-1])]})
+        return Answer(Scores(sites=self._sites).model_dump(), {"cells": cells[np.lexsort(cells.T[::-1])]})
 
     def _labels(self, periods: tuple[str, ...], min_cell: int) -> Array:
         """Each test stay's site, period, subgroups and unit. They are the same in every arm and stage."""
@@ -69,12 +70,15 @@ class Scorer:
         units = grouped_units(patients, min_cell, secret)
         return np.column_stack([self._site_of_test, merge_small_nested(labels, patients, min_cell), units])
 
-    def _explain(self, task: Task, weights: Arrays) -> Packet:
+    def _explain(self, records: Records, task: Task, weights: Arrays) -> Answer:
         """Sums over the test stays. `min_cell` holds in simulation too, since the report shows them."""
         shard = self._shard
         if shard.count_patients(self._test) < task.min_cell:
-            return Packet(Scores(sites=()).model_dump())
-        explanation, members = explain(*self._loaded("test", task, weights)), [np.zeros((0, 4), np.int64)]
+            return Answer(Scores(sites=()).model_dump())
+        explanation, members = (
+            explain(*self._loaded(records, "test", task, weights)),
+            [np.zeros((0, 4), np.int64)],
+        )
         for site in range(len(self._sites)):
             inside = self._site_of_test == site
             rows = self._test[inside]
@@ -90,4 +94,4 @@ class Scorer:
             "confidence": explanation.confidence.sum(axis=0, dtype=np.float64),
             "members": np.concatenate(members),
         }
-        return Packet(Scores(sites=self._sites).model_dump(), sums)
+        return Answer(Scores(sites=self._sites).model_dump(), sums)

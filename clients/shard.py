@@ -9,7 +9,7 @@ from fedsim.data.cohort import ALL, Cohort
 
 
 @dataclass(frozen=True)
-class Arrival:
+class Arrived:
     """Rows of a shard's samples."""
 
     new: Array
@@ -33,7 +33,7 @@ class Shard:
     def count_patients(self, rows: Array) -> int:
         return len(set(self.patients[rows].tolist()))
 
-    def arrival(self, periods: tuple[str, ...] | None, min_cell: int, split: str = "train") -> Arrival:
+    def arrived(self, periods: tuple[str, ...] | None, min_cell: int, split: str = "train") -> Arrived:
         """What there is in the last of `periods`, or with None, when everything arrives at once.
 
         Fewer than `min_cell` patients wait, and count as new in the next period.
@@ -45,4 +45,4 @@ class Shard:
             past, waiting = np.concatenate([past, new]), np.concatenate([waiting, arriving])
             enough = self.count_patients(waiting) >= min_cell
             new, waiting = (waiting, rows[:0]) if enough else (rows[:0], waiting)
-        return Arrival(new, past)
+        return Arrived(new, past)

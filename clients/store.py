@@ -1,4 +1,7 @@
-"""What a site keeps between messages. It never leaves the site."""
+"""What a site keeps between messages. It never leaves the site.
+
+A period or round reads only what earlier ones wrote, so answering a message twice changes nothing.
+"""
 
 from pathlib import Path
 
@@ -9,23 +12,28 @@ from fedsim.study.job_folder import folder_name
 
 
 class Store:
-    """A period reads what the one before it wrote, so answering a message twice changes nothing."""
-
     def __init__(self, folder: Path) -> None:
-        self._folder = folder
+        self._root = folder
 
-    def _path(self, task: Task, stage: int) -> Path:
-        return (
-            self._folder / folder_name(task.arm) / f"seed-{task.seed}" / f"after-period-{stage}.safetensors"
-        )
+    def folder(self, task: Task) -> Path:
+        return self._root / folder_name(task.arm) / f"seed-{task.seed}"
 
-    def before(self, task: Task) -> Arrays:
+    def keep_period(self, task: Task, state: Arrays) -> None:
+        write_arrays(self.folder(task) / f"after-period-{task.stage}.safetensors", state)
+
+    def last_period(self, task: Task) -> Arrays:
         if task.stage == 0 or task.memory is None or not task.memory.keeps_state:
             return {}
         try:
-            return read_arrays(self._path(task, task.stage - 1))
+            return read_arrays(self.folder(task) / f"after-period-{task.stage - 1}.safetensors")
         except FileNotFoundError:
             raise SiteFault(Fault.STATE_LOST) from None
 
-    def keep(self, task: Task, state: Arrays) -> None:
-        write_arrays(self._path(task, task.stage), state)
+    def keep_round(self, task: Task, kind: str, state: Arrays) -> None:
+        write_arrays(self.folder(task) / kind / f"{task.stage}-{task.round}.safetensors", state)
+
+    def rounds(self, task: Task, kind: str, before: int) -> list[tuple[int, Path]]:
+        """The stage and file of all that was kept before that round of the task's stage, in order."""
+        paths = (self.folder(task) / kind).glob("*.safetensors")
+        named = sorted((tuple(map(int, path.stem.split("-"))), path) for path in paths)
+        return [(when[0], path) for when, path in named if when < (task.stage, before)]

@@ -19,7 +19,7 @@ from fedsim.data.cohort.unlabelled import Unlabelled, prepare_unlabelled
 from fedsim.data.source import Source
 from fedsim.models.base import Model
 from fedsim.models.batch import Batch
-from fedsim.models.prism.explanation import explain, explainable
+from fedsim.models.prism.explanation import explain
 from fedsim.results.csv_files import write_csv
 from fedsim.results.wording import origin_text
 from fedsim.saved_model import ModelCard, open_model
@@ -62,7 +62,7 @@ class Predictor:
         with repeatable("cpu", cores=None):
             batch = inputs.encode(inputs.measure(new.samples))
             risks = expit(self.model.log_odds(batch))
-            reasons = self._reasons(batch) if explainable(self.card.model) else {}
+            reasons = self._reasons(batch) if self.card.model.explains_itself else {}
         origin = origin_text(self.card.provenance)
         table = new.stays.assign(risk=risks, alert=risks > self.threshold, **reasons, trained_on=origin)
         return table.reset_index(drop=True)

@@ -1,9 +1,9 @@
 """The two kinds of model: those trained by gradient steps, and those fitted in one go."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -86,6 +86,10 @@ class Model(nn.Module, ABC):
                 tensor.copy_(torch.tensor(weights[name]))
 
 
+# A step's rows, and its loss as a function of their features.
+Step = tuple[Tensor, Callable[[Tensor], Tensor]]
+
+
 @dataclass(frozen=True)
 class TrainingPass:
     features: Tensor
@@ -114,6 +118,14 @@ class NeuralModel(Model):
     def training_pass(self, batch: Batch) -> TrainingPass:
         return TrainingPass(self.features(batch), self.weight_penalty())
 
+    def draw_steps(self, batch: Batch, labels: Tensor, shuffled: Sequence[Tensor]) -> Iterator[Step]:
+        """A pass's steps. The model is updated before the next is drawn, and may choose its own samples."""
+        return ((rows, partial(self.loss, labels=labels[rows])) for rows in shuffled)
+
+    @property
+    def prototype_capacity(self) -> int:
+        return 0
+
     def prior(self) -> Tensor | float:
         """A penalty on the weights. It counts against the summed loss, and so fades as data grows."""
         return 0.0
@@ -131,7 +143,12 @@ class NeuralModel(Model):
 class PrototypeModel(NeuralModel):
     """A model with prototypes, which the server starts by k-means and merges by their patient counts."""
 
+    ROWS = tuple(f"prototypes.{name}" for name in Prototypes.ROWS)
     prototypes: Prototypes
+
+    @property
+    def prototype_capacity(self) -> int:
+        return len(self.prototypes.centres)
 
     @abstractmethod
     def embed(self, batch: Batch) -> Tensor:

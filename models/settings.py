@@ -20,6 +20,9 @@ class ModelSettings(Settings):
     name: str
     # Weights that can be averaged and trained further, as federation, fine-tuning and replay need.
     averageable: ClassVar[bool] = False
+    learner: ClassVar[str] = "fit"  # how it learns: a name in `fedsim.server.learners`
+    uses_gpu: ClassVar[bool] = False
+    explains_itself: ClassVar[bool] = False  # by PRISM's attention, confidence and prototypes
     # The trained model contains training records, so it may not leave a hospital.
     holds_records: ClassVar[bool] = False
 
@@ -30,6 +33,8 @@ class ModelSettings(Settings):
 
 class NeuralSettings(ModelSettings):
     averageable: ClassVar[bool] = True
+    learner: ClassVar[str] = "gradient"
+    uses_gpu: ClassVar[bool] = True
 
     learning_rate: float = Field(default=2e-3, gt=0)
     weight_decay: float = Field(default=0.01, ge=0)

@@ -2,12 +2,14 @@
 
 from fedsim.core.arrays import Arrays, under_prefix
 from fedsim.core.storage import write_file, write_json
+from fedsim.models.layers.site_heads import as_site_head, head_of
 from fedsim.protocol.flower import Context, Grid, ServerApp
+from fedsim.protocol.messages import Action, Query, forms_of
 from fedsim.saved_model import save_model
-from fedsim.server.checkpoints import Checkpoints
+from fedsim.server.checkpoints import Checkpoints, StageResult
+from fedsim.server.evaluation.score_files import write_explanation, write_scores
 from fedsim.server.federation import Federation
 from fedsim.server.job import Job
-from fedsim.server.score_files import write_explanation, write_scores
 from fedsim.server.sites import Sites
 from fedsim.study.job_folder import JOB_FORMAT_VERSION
 
@@ -32,7 +34,9 @@ def run_job(job: Job, grid: Grid) -> None:
             share = (federations_done + stages_done / len(job.stages)) / len(federations)
             write_file(folder.progress, f"{share:.4f}".encode())
 
-        first_period = job.first_period and job.first_period / f"{index}.safetensors"
+        # A site's own head stays in its store, so those sites must train the first period themselves.
+        shared = None if job.arm.strategy.site_heads else job.first_period
+        first_period = shared and shared / f"{index}.safetensors"
         federation = Federation(
             job, sites, members, Checkpoints(folder.work / f"federation-{index}", first_period)
         )
@@ -43,7 +47,7 @@ def run_job(job: Job, grid: Grid) -> None:
             save_model(
                 folder.model(members[0] if job.arm.scope == "local" else None),
                 job.model_card(),
-                result.weights,
+                result.weights | _site_heads(job, sites, members, result),
             )
         else:
             without_model += members
@@ -61,3 +65,14 @@ def run_job(job: Job, grid: Grid) -> None:
         "stages": logs,
     }
     write_json(folder.log, {"format_version": JOB_FORMAT_VERSION, **log})
+
+
+def _site_heads(job: Job, sites: Sites, members: list[str], final: StageResult) -> Arrays:
+    if not job.arm.strategy.site_heads:
+        return {}
+    task = job.task(len(job.stages) - 1).at(round=final.log.get("kept_round", 1) - 1)
+    query = Query(Action.HEAD, task, reply=forms_of(head_of(final.weights)))
+    heads = [
+        as_site_head(each.site, each.arrays()) for each in sites.each(members, query) if each.packet.arrays
+    ]
+    return {name: array for head in heads for name, array in head.items()}

@@ -14,16 +14,22 @@ class RoundState:
     """Within a period, after `rounds` rounds."""
 
     samples: dict[str, int]  # of the sites that take part
+    sat_out: list[str]
     untrained: bool
     current: Arrays
     averaged: Arrays = field(default_factory=dict)
     best: Arrays = field(default_factory=dict)
     strategy: Arrays = field(default_factory=dict)
+    control: Arrays = field(default_factory=dict)  # SCAFFOLD's
     rounds: int = 0
     best_round: int = 0
     rejected: list[str] = field(default_factory=list)  # replies that a robust strategy went on without
     validation_losses: list[float] = field(default_factory=list)
-    cost: dict[str, float] = field(default_factory=dict)  # of the period so far
+    cost: dict[str, Any] = field(default_factory=dict)  # of the period so far
+
+    @property
+    def kept_round(self) -> int:
+        return self.best_round or self.rounds
 
 
 @dataclass

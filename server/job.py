@@ -7,7 +7,7 @@ from typing import Any
 from fedsim.core.schema import Schema
 from fedsim.core.settings import Settings, find_spelling
 from fedsim.data.cohort import ALL, Description, Provenance
-from fedsim.data.source import Sites
+from fedsim.data.source import SiteGrouping
 from fedsim.protocol.messages import Task
 from fedsim.saved_model import ModelCard
 from fedsim.study.arm import Arm, Deployment
@@ -47,7 +47,7 @@ class Job(Settings):
 
     def taking_part(self, sites: Sequence[str], stage: int) -> list[str]:
         """Not those that are held out, have not joined yet, or have left and taken their records."""
-        settings = Sites.model_validate(self.data.get("sites", {}))
+        settings = SiteGrouping.model_validate(self.data.get("sites", {}))
 
         def period_of(site: str, periods: dict[str, str]) -> int:
             name = find_spelling(site, periods)
@@ -62,13 +62,10 @@ class Job(Settings):
         return [site for site in present if not find_spelling(site, settings.held_out)]
 
     def task(self, stage: int) -> Task:
-        arm = self.arm
         return Task(
+            **dict(self.arm),
             arm=self.name,
             seed=self.seed,
-            model=arm.model,
-            memory=arm.memory,
-            local_epochs=arm.training.local_epochs,
             min_cell=self.min_cell,
             periods=self.periods,
             stage=stage,

@@ -11,6 +11,7 @@ from fedsim.core.schema import Feature, Schema
 from fedsim.core.storage import read_arrays
 from fedsim.data.cohort import Cohort, Description, Provenance, fingerprint
 from fedsim.models.randomness import seeded
+from fedsim.protocol.messages import Task
 from fedsim.server.job import plan_jobs
 from fedsim.simulation.assignment import Assignment
 from fedsim.simulation.worker import simulate
@@ -109,3 +110,15 @@ def final_weights(job_folder, site=None):
 
 def same_arrays(left, right):
     return left.keys() == right.keys() and all(np.array_equal(left[name], right[name]) for name in left)
+
+
+def task_for(model="prism", memory=None, periods=("1",), **fields):
+    arm = {
+        "model": {"name": model} if isinstance(model, str) else model,
+        "scope": "federated",
+        "arrival": "incremental" if memory else "all-at-once",
+        "memory": memory and {"name": memory},
+        "strategy": {"name": "scaffold"},
+        "training": {},
+    }
+    return Task(**arm | {"arm": "a", "seed": 0, "min_cell": 5, "periods": periods} | fields)

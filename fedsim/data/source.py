@@ -19,7 +19,7 @@ Origin = Literal["real", "simulated"]
 RANDOM = "random"  # the grouping that every source has
 
 
-class Sites(Settings):
+class SiteGrouping(Settings):
     by: str | None = None  # one of the source's groupings, or "random"; by default its first grouping
     count: int = Field(default=4, ge=1, le=10_000)
     skew: float = Field(default=0.0, ge=0, lt=1)
@@ -106,7 +106,7 @@ class Source(Settings):
 
     source: str
     path: Path | None = None
-    sites: Sites = Sites()
+    sites: SiteGrouping = SiteGrouping()
     periods: Periods = Periods()
     split: Split = Split()
     spelling: Spelling = Spelling()

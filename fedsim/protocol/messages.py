@@ -1,19 +1,19 @@
-"""The requests a site answers. The reply classes list all that leaves a site beside arrays."""
+"""The queries that a site answers, and the forms of its replies."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum, StrEnum
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from pydantic import Field
 
-from fedsim.core.arrays import Arrays
+from fedsim.core.arrays import Array, Arrays
 from fedsim.core.settings import Settings
 from fedsim.core.storage import pack_arrays, unpack_arrays
 from fedsim.data.cohort import ALL
-from fedsim.study.arm import AnyMemory, AnyModel
+from fedsim.study.arm import Arm
 from fedsim.subgroups import KINDS
 
 # The first four are indices, into Scores.sites, Task.periods and the subgroups' names.
@@ -24,9 +24,12 @@ MERGED = -1  # in place of an index that too few patients share
 class Action(StrEnum):
     """Flower message types. A request carries a `Task` and the global weights, if there are any yet."""
 
-    DESCRIBE = "query.describe"  # replies Attendance, and the moments of the new samples
+    DESCRIBE = "query.describe"  # replies Attendance
+    SCALE = "query.scale"  # replies the moments of the new samples
     CLUSTER = "query.cluster"  # replies `sums` and `counts` of groups of similar patients
-    TRAIN = "train.round"  # replies `weights/...`, and `members`: patients per prototype
+    TRAIN = "train.round"  # replies `weights/...` and `gradient/...` times `share`, and `members`
+    UPDATE = "train.update"  # replies the site's own weights, for a median or a trimmed mean
+    HEAD = "query.head"  # replies the site's own last layer
     FIT = "train.fit"  # replies `fitted`
     CONSOLIDATE = "train.consolidate"  # replies Consolidation
     VALIDATE = "evaluate.validation"  # replies `histogram`
@@ -34,6 +37,10 @@ class Action(StrEnum):
     # Replies Scores and, if that names a site, sums over the test stays: `stays`, `attention`, `confidence`,
     # and `members` as rows of site, prototype, stays, events.
     EXPLAIN = "evaluate.explanation"
+
+
+SUMMED = frozenset({Action.SCALE, Action.TRAIN})  # the coordinator gets only their totals
+TRAINING = frozenset({Action.TRAIN, Action.UPDATE})
 
 
 class Fault(IntEnum):
@@ -59,20 +66,20 @@ class SiteFault(Exception):
         self.fault = fault
 
 
-class Task(Settings):
+class Task(Arm):
     """Complete in itself: any process that holds the site's data and stored state can answer it."""
 
     arm: str
     seed: int
-    model: AnyModel
-    memory: AnyMemory | None  # None when all periods arrive at once, as a single stage
-    local_epochs: int = Field(ge=1)
     min_cell: int = Field(ge=1)
     periods: tuple[str, ...]
-    stage: int = Field(default=0, ge=0)
+    stage: int = Field(default=0, ge=0)  # all periods are one stage when they arrive at once
     round: int = Field(default=0, ge=0)
     untrained: bool = False
-    proximal: float = Field(default=0.0, ge=0)  # FedProx's pull towards the global weights
+    samples: int = Field(default=0, ge=0)  # that all sites together train on in this period
+
+    def at(self, **changes: object) -> Self:
+        return self.model_copy(update=changes)
 
     @property
     def period(self) -> str:
@@ -81,6 +88,47 @@ class Task(Settings):
     @property
     def arrived(self) -> tuple[str, ...]:
         return self.periods if self.memory is None else self.periods[: self.stage + 1]
+
+
+@dataclass(frozen=True)
+class Form:
+    """An array's type and shape, with None for a length that may vary."""
+
+    dtype: np.dtype[np.generic] | type[np.generic]
+    shape: tuple[int | None, ...]
+
+    def fits(self, array: Array) -> bool:
+        lengths = zip(array.shape, self.shape, strict=False)
+        fitting = all(wanted in (found, None) for found, wanted in lengths)
+        return fitting and array.ndim == len(self.shape) and array.dtype == self.dtype
+
+
+def forms_of(arrays: Arrays) -> dict[str, Form]:
+    return {name: Form(array.dtype, array.shape) for name, array in arrays.items()}
+
+
+@dataclass(frozen=True)
+class Query:
+    """A request to the sites, with the arrays that each reply must hold."""
+
+    action: Action
+    task: Task
+    arrays: Arrays = field(default_factory=dict)
+    reply: Mapping[str, Form] = field(default_factory=dict)
+
+    @property
+    def occasion(self) -> str:
+        return f"{self.action.name.lower()}, period {self.task.period}, round {self.task.round + 1}"
+
+
+@dataclass(frozen=True)
+class Answer:
+    """What a site has worked out. `Release` decides what of it leaves."""
+
+    fields: dict[str, Any] = field(default_factory=dict)
+    arrays: Arrays = field(default_factory=dict)
+    means: dict[str, float] = field(default_factory=dict)  # further fields, each a mean over `patients`
+    patients: int = 0
 
 
 class Attendance(Settings):
@@ -113,6 +161,3 @@ class Packet:
     def from_bytes(cls, content: bytes) -> "Packet":
         arrays = unpack_arrays(content)
         return cls(json.loads(arrays.pop("").tobytes()), arrays)
-
-
-Handler = Callable[[Task, Arrays], Packet]

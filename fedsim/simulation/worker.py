@@ -73,7 +73,7 @@ def _write_predictions(job: Job, cohort: Cohort, device: str) -> None:
     stays = cohort.stays[cohort.stays["split"] == "test"].drop(columns="split")
     risks = np.full(len(stays), np.nan)
     with seeded(0):
-        model = job.arm.model.build(job.features).to(device if job.arm.model.averageable else "cpu")
+        model = job.arm.model.build(job.features).to(device if job.arm.model.uses_gpu else "cpu")
     own_models = job.arm.scope == "local" or getattr(job.arm.strategy, "site_heads", False)
     for site, covered in stays.groupby("site" if own_models else np.full(len(stays), ALL)).indices.items():
         folder = job.folder.model(str(site) if job.arm.scope == "local" else None)

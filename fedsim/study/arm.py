@@ -1,13 +1,15 @@
 """An arm with every setting resolved: a model, a scope, an arrival and a memory."""
 
 from collections.abc import Callable
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, SerializeAsAny, model_validator
 
 from fedsim.core.settings import Settings, key_error
 from fedsim.models.settings import ModelSettings
+from fedsim.study.memories import Memory
 from fedsim.study.registry import MEMORIES, MODELS, STRATEGIES, Registry
+from fedsim.study.strategies import Strategy
 
 Scope = Literal["federated", "centralized", "local"]
 Arrival = Literal["all-at-once", "incremental"]
@@ -31,22 +33,6 @@ class Deployment(Settings):
     quorum: int | None = Field(default=None, ge=1)  # by default, every site
 
 
-class MemorySettings(Settings):
-    """What the coordinator knows of a memory. The rest is at the sites, in `fedsim.clients.memories`."""
-
-    name: str
-    learns_after_first_period: ClassVar[bool] = True
-    starts_afresh: ClassVar[bool] = False
-    needs_neural_model: ClassVar[bool] = False
-    keeps_state: ClassVar[bool] = False
-
-
-class StrategySettings(Settings):
-    """The scenario's side of a strategy in `fedsim.server.strategies`."""
-
-    name: str
-
-
 def _from(registry: Registry) -> Callable[[Any], Any]:
     def choose(given: Any) -> Any:
         return registry.load(given["name"]).model_validate(given) if isinstance(given, dict) else given
@@ -55,8 +41,8 @@ def _from(registry: Registry) -> Callable[[Any], Any]:
 
 
 AnyModel = Annotated[SerializeAsAny[ModelSettings], BeforeValidator(_from(MODELS))]
-AnyMemory = Annotated[SerializeAsAny[MemorySettings], BeforeValidator(_from(MEMORIES))]
-AnyStrategy = Annotated[SerializeAsAny[StrategySettings], BeforeValidator(_from(STRATEGIES))]
+AnyMemory = Annotated[SerializeAsAny[Memory], BeforeValidator(_from(MEMORIES))]
+AnyStrategy = Annotated[SerializeAsAny[Strategy], BeforeValidator(_from(STRATEGIES))]
 
 
 class Arm(Settings):

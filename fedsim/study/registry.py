@@ -116,25 +116,25 @@ MODELS = ModelRegistry(
 MEMORIES = Registry(
     "memory",
     {
-        "buffer": "fedsim.clients.memories.buffer:Buffer",
-        "cumulative": "fedsim.clients.memories.plain:Cumulative",
-        "finetune": "fedsim.clients.memories.plain:Finetune",
-        "frozen": "fedsim.clients.memories.plain:Frozen",
-        "replay": "fedsim.clients.memories.replay:Replay",
-        "retrain": "fedsim.clients.memories.plain:Retrain",
+        "buffer": "fedsim.study.memories:Buffer",
+        "cumulative": "fedsim.study.memories:Cumulative",
+        "finetune": "fedsim.study.memories:Finetune",
+        "frozen": "fedsim.study.memories:Frozen",
+        "replay": "fedsim.study.memories:Replay",
+        "retrain": "fedsim.study.memories:Retrain",
     },
 )
 
 STRATEGIES = Registry(
     "strategy",
     {
-        "fedadam": "fedsim.server.strategies.fedopt:FedAdam",
-        "fedavg": "fedsim.server.strategies.fedavg:FedAvg",
-        "fedavgm": "fedsim.server.strategies.fedopt:FedAvgM",
-        "fedprox": "fedsim.server.strategies.fedavg:FedProx",
-        "fedyogi": "fedsim.server.strategies.fedopt:FedYogi",
-        "median": "fedsim.server.strategies.robust:Median",
-        "scaffold": "fedsim.server.strategies.scaffold:Scaffold",
-        "trimmed-mean": "fedsim.server.strategies.robust:TrimmedMean",
+        "fedadam": "fedsim.study.strategies:FedAdam",
+        "fedavg": "fedsim.study.strategies:Strategy",
+        "fedavgm": "fedsim.study.strategies:FedAvgM",
+        "fedprox": "fedsim.study.strategies:FedProx",
+        "fedyogi": "fedsim.study.strategies:FedYogi",
+        "median": "fedsim.study.strategies:Median",
+        "scaffold": "fedsim.study.strategies:Scaffold",
+        "trimmed-mean": "fedsim.study.strategies:TrimmedMean",
     },
 )

@@ -1,11 +1,11 @@
 """Trains a model's head as a deep Q-network, for which a patient's visits are an episode."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor, nn
 
-from fedsim.models.base import NeuralModel, in_batches
+from fedsim.models.base import NeuralModel, Step, in_batches
 from fedsim.models.batch import Batch
 from fedsim.models.hrpog.experience import Experience, next_visits
 from fedsim.models.hrpog.settings import DqnSettings
@@ -37,9 +37,7 @@ class Dqn(NeuralModel):
         gaps = experience.gaps(q_values)
         return experience.chances(gaps.detach()) @ gaps.square()
 
-    def draw_steps(
-        self, batch: Batch, labels: Tensor, sizes: list[int]
-    ) -> Iterator[tuple[Tensor, Callable[[Tensor], Tensor]]]:
+    def draw_steps(self, batch: Batch, labels: Tensor, shuffled: Sequence[Tensor]) -> Iterator[Step]:
         """Acts once on every sample, then replays the two buffers by priority."""
         # The target network is the network as this pass begins. It stays fixed, so its outputs are enough.
         self.eval()
@@ -47,7 +45,7 @@ class Dqn(NeuralModel):
         self.train()
         experience = Experience.gather(target_q, labels, self._future(batch, target_q), self.exploration)
         latest_gaps = experience.gaps(target_q)
-        for size in sizes:
+        for size in map(len, shuffled):
             rows = torch.multinomial(experience.chances(latest_gaps), size, replacement=True)
 
             def loss(features: Tensor, rows: Tensor = rows) -> Tensor:

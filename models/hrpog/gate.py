@@ -6,9 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from fedsim.models.hrpog.adversarial import trained_generator
-from fedsim.models.hrpog.gaussian import SMALLEST_VARIANCE, class_means
-from fedsim.models.hrpog.networks import Generator
+from fedsim.models.hrpog.generator import SMALLEST_VARIANCE, Generator, class_means, trained_generator
 
 _DRAWS_PER_CLASS = 256
 

@@ -10,10 +10,12 @@ def _site_prefix(site: str) -> str:
     return f"{_PREFIX}/{site.encode().hex()}"  # a name may hold slashes
 
 
-def as_site_head(site: str, weights: Arrays) -> Arrays:
-    return with_prefix(
-        _site_prefix(site), {name: array for name, array in weights.items() if name.endswith(_HEAD_ENDINGS)}
-    )
+def head_of(weights: Arrays) -> Arrays:
+    return {name: array for name, array in weights.items() if name.endswith(_HEAD_ENDINGS)}
+
+
+def as_site_head(site: str, head: Arrays) -> Arrays:
+    return with_prefix(_site_prefix(site), head)
 
 
 def is_site_head(name: str) -> bool:

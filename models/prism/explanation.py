@@ -11,8 +11,6 @@ from fedsim.core.arrays import Array, Arrays
 from fedsim.models.base import Model, in_batches
 from fedsim.models.batch import Batch
 from fedsim.models.prism.network import Prism
-from fedsim.models.prism.settings import PrismSettings
-from fedsim.models.settings import ModelSettings
 
 
 @dataclass(frozen=True)
@@ -23,10 +21,6 @@ class Explanation:
     confidence: Array  # [sample, feature]
     calibrated: bool  # without calibration, every confidence is 1
     nearest_prototype: Array | None  # [sample]; None without prototypes
-
-
-def explainable(settings: ModelSettings) -> bool:
-    return isinstance(settings, PrismSettings)
 
 
 def explain(model: Model, batch: Batch) -> Explanation:

@@ -1,4 +1,4 @@
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from pydantic import Field
 
@@ -25,6 +25,8 @@ _PAPER = {
 
 
 class PrismSettings(NeuralSettings):
+    explains_itself: ClassVar[bool] = True
+
     preset: Literal["default", "paper"] = "default"
     max_steps: int | None = Field(default=8, ge=1)
     feature_size: int = Field(default=4, ge=1, le=256)

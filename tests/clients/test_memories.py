@@ -7,26 +7,26 @@ import pandas as pd
 import pytest
 from sklearn.metrics import roc_auc_score
 
+from fedsim.clients.records import Records
 from fedsim.clients.site import Site
-from fedsim.clients.workbench import Workbench
 from fedsim.study.registry import MEMORIES
 from support import draw_cohort, run_arm
 
 
 def rows_read(folder, cohort, memory, monkeypatch):
     """By period, the training rows whose values or labels the one site reads for any purpose."""
-    read, answer, lesson, now = defaultdict(set), Site.answer, Workbench.lesson, {}
+    read, answer, encoded, now = defaultdict(set), Site.answer, Records.encoded, {}
 
     def note_period(site, action, task, weights):
         now["period"] = task.period
         return answer(site, action, task, weights)
 
-    def note_rows(bench, slot, settings, weights, rows):
+    def note_rows(records, slot, settings, weights, rows):
         read[now["period"]].update(row for row in rows if cohort.stays["split"][row] == "train")
-        return lesson(bench, slot, settings, weights, rows)
+        return encoded(records, slot, settings, weights, rows)
 
     monkeypatch.setattr(Site, "answer", note_period)
-    monkeypatch.setattr(Workbench, "lesson", note_rows)
+    monkeypatch.setattr(Records, "encoded", note_rows)
     run_arm(
         folder,
         cohort,

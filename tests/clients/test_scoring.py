@@ -13,7 +13,8 @@ from fedsim.core.schema import Feature, Schema
 from fedsim.data.cohort import Cohort, Description, Provenance
 from fedsim.models.prism.settings import PrismSettings
 from fedsim.models.randomness import seeded
-from fedsim.protocol.messages import CELL_COLUMNS, MERGED, Action, Task
+from fedsim.protocol.messages import CELL_COLUMNS, MERGED, Action
+from support import task_for
 
 PERIODS = ("2001", "2002", "2003", "2004")
 SCHEMA = Schema(
@@ -69,8 +70,7 @@ def weights():
 @pytest.fixture
 def ask(tmp_path, weights):
     def answer(cohort, action, deployed=True, min_cell=5, **choices):
-        choices = {"arm": "a", "seed": 0, "memory": None, "local_epochs": 1} | choices
-        task = Task(model=MODEL, min_cell=min_cell, periods=PERIODS, **choices)
+        task = task_for(MODEL, periods=PERIODS, min_cell=min_cell, **choices)
         return Site("north", cohort, tmp_path, "cpu", deployed).answer(action, task, weights)
 
     return answer
@@ -120,7 +120,7 @@ def test_rows_do_not_follow_the_order_of_the_records(ask):
 
 def test_validation_histograms_grow_by_min_cell_patients_or_not_at_all(ask):
     cohort = cohort_of(np.repeat(PERIODS, [3, 4, 6, 2]), "validation")
-    incremental = [{"memory": {"name": "finetune"}, "stage": stage} for stage in range(4)]
+    incremental = [{"memory": "finetune", "stage": stage} for stage in range(4)]
     sizes = [
         ask(cohort, Action.VALIDATE, **choices).arrays["histogram"][:, 1:].sum()
         for choices in [*incremental, {}]

@@ -1,16 +1,22 @@
 """What leaves a site."""
 
+import ast
+from importlib import resources
+from pathlib import Path
+
 import numpy as np
 import pytest
 
+from fedsim.clients.audit import Audit
 from fedsim.clients.clustering import group_sums, member_counts
+from fedsim.clients.release import Release
 from fedsim.clients.site import Site
 from fedsim.models.inputs.scaling import moments
-from fedsim.protocol.flower import packed_content
+from fedsim.protocol.flower import Message, act_as_server, packed_content, to_content
 from fedsim.protocol.messages import Action, Packet
 from fedsim.simulation.grid import LocalGrid
 from fedsim.simulation.worker import simulate
-from support import assignment_for, draw_cohort, final_weights, fitted_inputs, run_arm
+from support import assignment_for, draw_cohort, fitted_inputs, run_arm
 
 
 @pytest.fixture
@@ -27,23 +33,39 @@ def replies(monkeypatch):
 
 
 def test_replies_hold_no_id_and_no_generator(tmp_path, replies):
-    weights = final_weights(run_arm(tmp_path, draw_cohort(), {"arrival": "incremental", "memory": "replay"}))
+    run_arm(tmp_path, draw_cohort(), {"arrival": "incremental", "memory": "replay"})
     contents = [packed_content(reply.content) for reply in replies]
     assert not any(b"patient-" in content or b"stay-" in content for content in contents)
-    sent = {name.split("/")[-1] for content in contents for name in Packet.from_bytes(content).arrays}
-    moments, groups, scores = (
-        {"series", "static", "summaries"},
-        {"sums", "counts", "members"},
-        {"histogram", "cells"},
-    )
-    assert sent - set(weights) == moments | groups | scores | {"stays", "attention", "confidence"}
+    sent = {name for content in contents for name in Packet.from_bytes(content).arrays}
+    groups, scores = {"sums", "counts", "members"}, {"histogram", "cells", "stays", "attention", "confidence"}
+    assert sent == {"summand"} | groups | scores
+
+
+def test_every_reply_of_a_job_was_built_by_release(tmp_path, replies, monkeypatch):
+    built, build = [], Release._reply
+    monkeypatch.setattr(Release, "_reply", lambda *given: built.append(build(*given)) or built[-1])
+    run_arm(tmp_path, draw_cohort(), {"arrival": "incremental", "memory": "replay"})
+    assert replies and set(map(id, replies)) == set(map(id, built))
+
+
+def test_no_other_code_at_a_hospital_can_build_a_reply():
+    folders = [Path(str(resources.files(f"fedsim.{name}"))) for name in ("clients", "deployment.hospital")]
+    building = {
+        path.name
+        for folder in folders
+        for path in folder.rglob("*.py")
+        for node in ast.walk(ast.parse(path.read_text()))
+        if isinstance(node, ast.Call)
+        and ast.unparse(node.func).split(".")[-1] in ("Message", "to_content", "Error")
+    }
+    assert building == {"release.py"}
 
 
 def test_an_exceptions_text_stays_at_the_site(tmp_path, replies, monkeypatch):
     def fail(*_):
         raise ValueError("patient-17 has a rare disease")
 
-    monkeypatch.setattr("fedsim.clients.training.Trainer.epoch", fail)
+    monkeypatch.setattr("fedsim.clients.learners.gradient.Trainer.epoch", fail)
     assignment = assignment_for(tmp_path, draw_cohort(), {})
     failure = simulate(assignment)
     assert "site A" in failure and "patient-17" not in failure
@@ -81,6 +103,8 @@ def test_a_deployed_site_refuses_to_fit_a_model_that_holds_records(model, tmp_pa
     cohort = draw_cohort()
     task = assignment_for(tmp_path, cohort, {"scope": "local", "model": model}).job.task(0)
     weights = fitted_inputs(task.model, cohort.samples)[0].weights()
-    assert Site("A", cohort, tmp_path, "cpu").answer(Action.FIT, task, weights).arrays
-    with pytest.raises(PermissionError):
-        Site("A", cohort, tmp_path, "cpu", deployed=True).answer(Action.FIT, task, weights)
+    fit = Site("A", cohort, tmp_path, "cpu").answer
+    act_as_server(1, 1)
+    request = Message(to_content(Packet(task.model_dump(mode="json"), weights)), 2, Action.FIT.value)
+    assert Release("A").answer(request, fit).has_content()
+    assert Release("A", audit=Audit(tmp_path, "study")).answer(request, fit).has_error()

@@ -11,7 +11,7 @@ import pytest
 import torch
 from sklearn.metrics import roc_auc_score
 
-from fedsim.clients.training import Trainer
+from fedsim.clients.learners.gradient import Trainer
 from fedsim.compute import repeatable
 from fedsim.core.samples import Samples
 from fedsim.core.schema import Feature, Schema

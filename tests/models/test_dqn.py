@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from fedsim.clients.training import Trainer
+from fedsim.clients.learners.gradient import Trainer
 from fedsim.core.schema import Feature, Schema
 from fedsim.models.batch import Batch
 from fedsim.models.hrpog.experience import Experience, next_visits, rewards
@@ -102,7 +102,7 @@ def test_the_loss_takes_its_targets_from_the_network_as_the_pass_began(step, fut
     batch, labels = visits([0.5], [0.5, -2]), torch.tensor([1.0, 1])
     targets = torch.tensor([1 + second_reward(0.5, 1) + future, -1 + second_reward(-2, 1)])
     with seeded(0):
-        for shift, (rows, loss) in enumerate(model.draw_steps(batch, labels, [16, 16])):
+        for shift, (rows, loss) in enumerate(model.draw_steps(batch, labels, torch.zeros(2, 16))):
             assert set(rows.tolist()) == {0, 1}
             gaps = targets - (torch.tensor([0.5, 2]) + shift)
             assert loss(model.features(batch.take(rows))).item() == pytest.approx(gaps[rows].square().mean())
@@ -113,7 +113,7 @@ def test_draws_follow_the_latest_gaps():
     model, batch = agent(exploration=0), visits([0.5], [1.5], [-1])
     gaps = np.array([1 + second_reward(pressure, 1) - pressure for pressure in (0.5, 1.5)])
     with seeded(0):
-        steps = model.draw_steps(batch, torch.ones(3), [20_000, 20_000])
+        steps = model.draw_steps(batch, torch.ones(3), torch.zeros(2, 20_000))
         for shift in (0, 3):
             rows, loss = next(steps)
             priorities = np.exp(abs(gaps - shift))

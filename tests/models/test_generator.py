@@ -2,10 +2,9 @@ import numpy as np
 import pytest
 import torch
 
-from fedsim.models.hrpog import gate, losses
-from fedsim.models.hrpog.adversarial import trained_generator
-from fedsim.models.hrpog.gaussian import ClassGaussian
-from fedsim.models.hrpog.networks import Critic
+from fedsim.models.hrpog import gate
+from fedsim.models.hrpog import generator as losses
+from fedsim.models.hrpog.generator import ClassGaussian, Critic, trained_generator
 from fedsim.models.randomness import seeded
 
 

@@ -134,7 +134,7 @@ def test_a_narrow_terminal_shows_whole_names_scores_verdicts_and_sweeps(study):
 
 @pytest.fixture
 def deployed(monkeypatch):
-    monkeypatch.setattr("fedsim.clients.site.Scorer", lambda shard, bench, _: Scorer(shard, bench, True))
+    monkeypatch.setattr("fedsim.clients.site.Scorer", lambda shard, _: Scorer(shard, True))
 
 
 @pytest.mark.usefixtures("deployed")

@@ -5,7 +5,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import f1_score
 
 from fedsim.metrics import Histogram
-from fedsim.server.calibration import choose_threshold, fit_calibration
+from fedsim.server.evaluation.calibration import choose_threshold, fit_calibration
 
 
 def draw(count, slope, intercept):

@@ -5,17 +5,16 @@ import torch
 from scipy.stats import trim_mean
 from sklearn.metrics import roc_auc_score
 
+from fedsim.clients.learners.gradient import GradientCorrection
 from fedsim.clients.site import Site
-from fedsim.clients.steering import Steering
 from fedsim.core.errors import FedsimError
 from fedsim.models.adamw import AdamW
 from fedsim.models.layers.site_heads import for_site
 from fedsim.prediction import load_model
-from fedsim.protocol.messages import Action
-from fedsim.server.prototypes import first_prototypes, merge_prototypes
-from fedsim.server.strategies.base import Update
+from fedsim.protocol.messages import TRAINING, Action
 from fedsim.simulation.worker import simulate
 from fedsim.study.registry import STRATEGIES
+from fedsim.study.strategies import Median
 from support import assignment_for, draw_cohort, final_weights, run_arm, same_arrays
 
 SHARES = np.array([0.1, 0.2, 0.3, 0.15, 0.25])
@@ -25,11 +24,20 @@ def strategy(name, **options):
     return STRATEGIES.load(name).model_validate({"name": name, **options})
 
 
+def combine(chosen, current, updates, state):
+    """A round's new weights and state, from the sites' weights."""
+    if isinstance(chosen, Median):
+        return chosen.middle(updates), state
+    shares = SHARES[: len(updates)]
+    mean = {
+        key: np.asarray(np.average([update[key] for update in updates], 0, shares), array.dtype)
+        for key, array in current.items()
+    }
+    return chosen.step(current, mean, state)
+
+
 def updates_of(rows):
-    return [
-        Update(str(site), {"w": row}, share)
-        for site, (row, share) in enumerate(zip(rows, SHARES, strict=True))
-    ]
+    return [{"w": row} for row in rows]
 
 
 def draw(*shape, seed=0):
@@ -40,13 +48,10 @@ def draw(*shape, seed=0):
 class TestEveryStrategy:
     def test_keeps_shapes_and_types_and_leaves_its_inputs_alone(self, name):
         current = {"matrix": draw(2, 3), "scalar": draw()}
-        updates = [
-            Update(str(site), {key: np.asarray(array + site) for key, array in current.items()}, 1 / 3)
-            for site in range(3)
-        ]
+        updates = [{key: np.asarray(array + site) for key, array in current.items()} for site in range(3)]
         before = {key: array.copy() for key, array in current.items()}
-        weights, state = strategy(name).aggregate(current, updates, {})
-        weights, state = strategy(name).aggregate(weights, updates, state)
+        weights, state = combine(strategy(name), current, updates, {})
+        weights, state = combine(strategy(name), weights, updates, state)
         assert same_arrays(current, before)
         assert all(isinstance(array, np.ndarray) for array in [*weights.values(), *state.values()])
         assert {key: (array.shape, array.dtype) for key, array in weights.items()} == {
@@ -55,7 +60,7 @@ class TestEveryStrategy:
 
     def test_stays_put_when_no_site_moves(self, name):
         current = {"w": draw(4)}
-        weights, _ = strategy(name).aggregate(current, updates_of([current["w"]] * 5), {})
+        weights, _ = combine(strategy(name), current, updates_of([current["w"]] * 5), {})
         np.testing.assert_allclose(weights["w"], current["w"], atol=1e-6)
 
     def test_learns(self, name, tmp_path):
@@ -71,14 +76,13 @@ class TestEveryStrategy:
 @pytest.mark.parametrize(
     ("name", "expected"),
     [
-        ("fedavg", lambda rows: np.average(rows, 0, SHARES)),
         ("median", lambda rows: np.median(rows, 0)),
         ("trimmed-mean", lambda rows: trim_mean(rows, 0.2)),
     ],
 )
 def test_averages(name, expected):
     rows = draw(5, 7)
-    weights, _ = strategy(name).aggregate({"w": draw(7)}, updates_of(rows), {})
+    weights, _ = combine(strategy(name), {"w": draw(7)}, updates_of(rows), {})
     np.testing.assert_allclose(weights["w"], expected(rows), atol=1e-6)
 
 
@@ -88,7 +92,7 @@ def test_server_optimisers_follow_their_papers(name):
     x, m, v = current["w"].astype(float), 0, getattr(chosen, "tau", 0) ** 2
     for step in range(1, 4):
         rows = current["w"] + 0.02 * draw(5, 7, seed=step)
-        current, state = chosen.aggregate(current, updates_of(rows), state)
+        current, state = combine(chosen, current, updates_of(rows), state)
         delta = np.average(rows, 0, SHARES) - x
         if name == "fedavgm":
             m = chosen.momentum * m + delta
@@ -102,17 +106,17 @@ def test_server_optimisers_follow_their_papers(name):
         np.testing.assert_allclose(current["w"], x, atol=1e-5)
 
 
-def test_steering_adds_the_proximal_term_and_the_correction_and_reports_the_plain_gradient():
+def test_a_correction_adds_the_proximal_term_and_the_shift_and_reports_the_plain_gradient():
     layer = torch.nn.Linear(3, 1, bias=False)
     correction, moved = {"weight": draw(1, 3)}, torch.tensor([[1.0, 0.0, -2.0]])
     optimiser = AdamW([{"params": [layer.weight], "lr": 0.0}])
-    steering = Steering(layer, optimiser, 0.5, correction)
+    corrected = GradientCorrection(layer, optimiser, 0.5, correction)
     layer.weight.data += moved
     steered = [torch.full((3,), x) for x in (1.0, 3.0)]
     for gradient in steered:
         optimiser.steer(gradient)
     np.testing.assert_allclose(steered[0][None], 1 + correction["weight"] + 0.5 * moved.numpy(), atol=1e-6)
-    np.testing.assert_allclose(steering.mean_gradient()["weight"], [[2, 2, 2]])
+    np.testing.assert_allclose(corrected.mean_gradient()["weight"], [[2, 2, 2]])
 
 
 def test_partial_participation_trains_a_changing_share_of_the_sites(tmp_path, monkeypatch):
@@ -147,36 +151,38 @@ def test_site_heads_learn_each_sites_own_rate_over_one_encoder(tmp_path):
         load_model(folder.model(), "C")
 
 
-def test_a_prototype_is_averaged_by_its_patients_and_a_withheld_count_weighs_little():
-    def update(centres, members):
-        rows = np.array(centres, np.float32)[:, None]
-        return Update(
-            "", {"prototypes.centres": rows, "prototypes.confidences": rows}, 0.5, np.array(members)
-        )
+def test_the_global_weights_are_the_sites_weighted_by_their_samples(tmp_path):
+    cohort = draw_cohort()
+    arm = {"model": "logistic", "strategy": "fedavg", "training": {"rounds": 1}}
+    own, answer = {}, Site.answer
 
-    merged = merge_prototypes([update([0, 0, 0], [30, 0, 0]), update([4, 21, 6], [10, 10, 0])])
-    np.testing.assert_allclose(merged["prototypes.centres"][:, 0], [1, 20, 3])
+    def spy(site, action, task, weights):
+        if action == Action.TRAIN:
+            own[site.name] = answer(site, Action.UPDATE, task, weights).arrays["output.weight"]
+        return answer(site, action, task, weights)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Site, "answer", spy)
+        weights = final_weights(run_arm(tmp_path, cohort, arm))
+    samples = cohort.stays.query("split == 'train'")["site"].value_counts()
+    expected = np.average([own[site] for site in samples.index], 0, samples)
+    np.testing.assert_allclose(weights["output.weight"], expected, atol=1e-8)
 
 
-def test_first_prototypes_are_the_clusters_across_sites_and_their_number_fits_the_data():
-    counts = np.array([10, 10]), np.array([15, 5])
-    means = np.array([[0.0], [100.0]]), np.array([[104.5], [3.0]])
-    groups = [
-        {"sums": mean * count[:, None], "counts": count} for mean, count in zip(means, counts, strict=True)
-    ]
-    np.testing.assert_allclose(np.sort(first_prototypes(groups, 256, 0)[:, 0]), [1, 102.7])
+def output_weight(arrays):
+    return next(name for name in sorted(arrays, reverse=True) if name.endswith("output.weight"))
 
 
 def with_nan(arrays):
-    arrays["weights/output.weight"][0, 0] = np.nan
+    arrays[output_weight(arrays)][0, 0] = np.nan
 
 
 def with_wrong_shape(arrays):
-    arrays["weights/output.weight"] = arrays["weights/output.weight"][:, :1]
+    arrays[output_weight(arrays)] = np.zeros((1, 1))
 
 
 def without_an_array(arrays):
-    del arrays["weights/output.bias"]
+    del arrays[output_weight(arrays)]
 
 
 def spoil_site_b(monkeypatch, spoil):
@@ -184,7 +190,7 @@ def spoil_site_b(monkeypatch, spoil):
 
     def faulty(site, action, task, weights):
         packet = answer(site, action, task, weights)
-        if action == Action.TRAIN and site.name == "B" and task.round == 1:
+        if action in TRAINING and site.name == "B" and task.round == 1:
             spoil(packet.arrays)
         return packet
 
@@ -206,7 +212,7 @@ def test_a_bad_reply_stops_the_arm_and_never_enters_its_checkpoint(spoil, tmp_pa
     )
 
 
-@pytest.mark.parametrize("spoil", [with_nan, lambda arrays: arrays["weights/output.weight"].fill(1e6)])
+@pytest.mark.parametrize("spoil", [with_nan, lambda arrays: arrays["output.weight"].fill(1e6)])
 def test_a_robust_strategy_goes_on_past_a_faulty_site(spoil, tmp_path, monkeypatch):
     spoil_site_b(monkeypatch, spoil)
     folder = run_arm(

@@ -13,7 +13,7 @@ from fedsim.core.seeding import derive_seed, uniform_by_key
 from fedsim.core.settings import find_spelling, not_one_of, plain_spelling
 from fedsim.data.cohort import ALL
 from fedsim.data.cohort.periods import named_periods, natural_order
-from fedsim.data.source import RANDOM, Extract, Grouping, Sites, Source, Split
+from fedsim.data.source import RANDOM, Extract, Grouping, SiteGrouping, Source, Split
 
 MAX_SITES = 10_000
 
@@ -103,7 +103,7 @@ def patient_draws(stays: pd.DataFrame, purpose: str, seed: int) -> Array:
     return uniform_by_key(stays["patient"].str.replace(r"^0+(.)", r"\1", regex=True), purpose, seed)
 
 
-def _random_sites(stays: pd.DataFrame, settings: Sites) -> "pd.Series[str]":
+def _random_sites(stays: pd.DataFrame, settings: SiteGrouping) -> "pd.Series[str]":
     """Skew draws the hospitals' shares of each outcome from a Dirichlet, so that sizes and rates differ."""
     shares = np.full((2, settings.count), 1 / settings.count)
     if settings.skew > 0:

@@ -9,7 +9,7 @@ from fedsim.data.cohort.alteration import altered
 from fedsim.data.cohort.extraction import Selection, extract_stays
 from fedsim.data.cohort.partition import Partition, partition, patient_draws, splits
 from fedsim.data.cohort.visits import visit_sequences, with_previous_diagnosis
-from fedsim.data.source import Extract, Sites, Source
+from fedsim.data.source import Extract, SiteGrouping, Source
 
 
 def prepare(source: Source) -> Cohort:
@@ -48,7 +48,7 @@ def prepare(source: Source) -> Cohort:
     return Cohort(description, stays, selection.samples)
 
 
-def _members(places: Partition, sites: Sites) -> Array:
+def _members(places: Partition, sites: SiteGrouping) -> Array:
     """Whether each stay falls in the periods in which its site takes part."""
     absent = np.zeros(len(places.sites), bool)
     for key, bounds, direction in (
@@ -60,7 +60,9 @@ def _members(places: Partition, sites: Sites) -> Array:
     return ~absent
 
 
-def _provenance(extract: Extract, places: Partition, sites: Sites, alterations: list[str]) -> Provenance:
+def _provenance(
+    extract: Extract, places: Partition, sites: SiteGrouping, alterations: list[str]
+) -> Provenance:
     membership = [
         *(f"{site} joins in {period}" for site, period in sites.joins.items()),
         *(f"{site} leaves after {period}" for site, period in sites.leaves.items()),

@@ -20,7 +20,7 @@ from fedsim.deployment.transport.connection import HEARTBEAT_SECONDS
 from fedsim.deployment.transport.superlink import FlowerRun, Stopped, SuperLink
 from fedsim.protocol.flower import Error, Message, to_content
 from fedsim.protocol.handshake import POLL_SECONDS, Introduction
-from fedsim.protocol.messages import Action, Fault, Packet, Task
+from fedsim.protocol.messages import TRAINING, Action, Fault, Packet, Task
 from fedsim.study.arm import Deployment
 from fedsim.study.job_folder import JobFolder, folder_name
 
@@ -248,7 +248,7 @@ class Absences:
                 arm=task.arm,
                 seed=task.seed,
                 period=task.period,
-                round=task.round + 1 if action is Action.TRAIN else None,
+                round=task.round + 1 if action in TRAINING else None,
                 request=action.name.lower(),
                 digest=digest,
             )

@@ -11,10 +11,10 @@ from contextlib import suppress
 from typing import TypeVar
 
 from fedsim.clients.app import close_sites
+from fedsim.clients.audit import AUDIT_FILE
 from fedsim.compute import choose_device, repeatable
 from fedsim.core.errors import FedsimError
 from fedsim.deployment.files import locked
-from fedsim.deployment.hospital.audit import AUDIT_FILE, Audit
 from fedsim.deployment.hospital.participation import Participation
 from fedsim.deployment.kits import SiteKit
 from fedsim.deployment.kits.policy import Policy
@@ -48,7 +48,7 @@ class Node:
                 self._tell("The coordinator answers.")
             return result
 
-    def serve(self, answer: Callable[[Message], Message], audit: Audit) -> Message:
+    def serve(self, answer: Callable[[Message], Message]) -> Message:
         """Answers requests until one dismisses the site, and returns that one."""
         with beating(self.connection.heartbeat):
             while True:
@@ -56,7 +56,6 @@ class Node:
                 if request is None:
                     continue
                 reply = answer(request)
-                audit.reply(request, reply)
                 if request.metadata.message_type == Closing.DISMISS and reply.has_content():
                     self._say_goodbye(reply)
                     return request
@@ -90,15 +89,14 @@ def _one_session(node: Node, policy: Policy, device: str, tell: Callable[[str], 
     """Lasts until the study ends or the coordinator restarts."""
     offer = node.patiently(node.connection.offer)
     close_sites()
-    study, audit = Participation(policy, device, offer, tell), Audit(policy.out, offer.study)
-    introduction = study.introduction.model_dump_json().encode()
-    audit.introduction(introduction)
+    study = Participation(policy, device, offer, tell)
+    introduction = study.release.introduce(study.introduction)
     node.patiently(lambda: node.connection.join(introduction))
     tell(
         f"Joined {printable(offer.scenario)} as {offer.site}, with {study.stays:,} stays, min_cell "
         f"{study.introduction.min_cell} and device {device}. All that leaves is in {policy.out / AUDIT_FILE}"
     )
-    dismissal = Dismissal.model_validate(from_content(node.serve(study.answer, audit).content).fields)
+    dismissal = Dismissal.model_validate(from_content(node.serve(study.answer).content).fields)
     models = study.folder / "models"
     tell(
         f"The study has ended. Models: {models}" if models.exists() else "The study has ended, with no model."

@@ -1,23 +1,21 @@
 """One hospital's part in one study: its introduction, its folder, and its answers."""
 
-import logging
 from collections.abc import Callable
 from importlib.metadata import version
 
 from fedsim.clients import app as clients
+from fedsim.clients.audit import occasion
 from fedsim.core.errors import FedsimError
 from fedsim.core.settings import Settings
 from fedsim.data.cohort import open_cohort
 from fedsim.deployment.files import restore, store
 from fedsim.deployment.hospital.site_data import cohort_folder
 from fedsim.deployment.kits.policy import Policy
-from fedsim.protocol.flower import Context, Error, Message, RecordDict, from_content, to_content
+from fedsim.protocol.flower import Context, Message, RecordDict
 from fedsim.protocol.handshake import Closing, Delivery, Dismissal, Introduction, Offer, printable
-from fedsim.protocol.messages import Action, Fault, Packet
+from fedsim.protocol.messages import Action, Packet
 from fedsim.saved_model import ModelCard, save_model
 from fedsim.study.job_folder import folder_name
-
-log = logging.getLogger(__name__)
 
 
 class Terms(Settings):
@@ -48,6 +46,8 @@ class Participation:
         )
         places = {"cohort": str(prepared), "state": str(self.folder / "state")}
         config = {"site": offer.site, "device": device, "min_cell": min_cell, **places}
+        config |= {"audit": str(policy.out), "study": offer.study}
+        self.release = clients.NodeConfig(**config).release  # type: ignore[arg-type]
         self._context = Context(0, 0, config, RecordDict(), {})  # type: ignore[arg-type]
 
     def _check_terms(self) -> None:
@@ -65,21 +65,19 @@ class Participation:
         if not self._terms_file.exists():
             store(self._terms_file, self._terms)
         kind = request.metadata.message_type
-        try:
-            packet = from_content(request.content)
-            if kind == Closing.DELIVER:
-                self._keep_model(packet)
-            elif kind == Closing.DISMISS:
-                Dismissal.model_validate(packet.fields)
-            else:
-                return self._work(Action(kind), packet, request)
-            return Message(to_content(Packet()), reply_to=request)
-        except Exception:
-            log.exception("Could not answer %r", kind)
-            return Message(Error(int(Fault.UNEXPECTED)), reply_to=request)
+        if kind in list(Action):
+            return self._work(Action(kind), request)
+        return self.release.acknowledge(request, lambda packet: self._close(Closing(kind), packet))
 
-    def _work(self, action: Action, packet: Packet, request: Message) -> Message:
-        doing = printable(f"Working on {packet.fields.get('arm')}, seed {packet.fields.get('seed')}.")
+    def _close(self, kind: Closing, packet: Packet) -> None:
+        if kind is Closing.DELIVER:
+            self._keep_model(packet)
+        else:
+            Dismissal.model_validate(packet.fields)
+
+    def _work(self, action: Action, request: Message) -> Message:
+        asked = occasion(request)
+        doing = printable(f"Working on {asked.get('arm')}, seed {asked.get('seed')}.")
         if doing != self._last_told:
             self._tell(doing)
             self._last_told = doing

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from rich.console import Console
 
-from fedsim.clients.site import Site
+from fedsim.clients import learners
 from fedsim.compute import repeatable
 from fedsim.core.errors import FedsimError
 from fedsim.deployment.coordinator.reception import Reception
@@ -20,8 +20,9 @@ from fedsim.deployment.hospital.client import take_part
 from fedsim.deployment.hospital.participation import Participation
 from fedsim.deployment.kits.policy import read_policy
 from fedsim.protocol.flower import from_content
-from fedsim.protocol.messages import Action, Packet, Task
+from fedsim.protocol.messages import Action, Packet
 from fedsim.study.scenario import load_scenario
+from support import task_for
 
 
 class Study:
@@ -93,11 +94,11 @@ def test_no_id_and_no_exception_text_reaches_the_coordinator(consortium, study, 
         serve = admit(reception, method, path, headers)
         return lambda body: received.append(repr(headers).encode() + body) or serve(body)
 
-    def failing(site, task, weights):
-        raise ValueError(f"bad record {site._shard.patients[0]}")
+    def failing(records, task, weights):
+        raise ValueError(f"bad record {records.shard.patients[0]}")
 
     monkeypatch.setattr(Reception, "admit", recording)
-    monkeypatch.setattr(Site, "_fit", failing)
+    monkeypatch.setitem(learners.HANDLERS, Action.FIT, failing)
     clients = [study.start(site) for site in consortium.sites]
     with pytest.raises(FedsimError, match=r"Arm local failed.*site north.*its own log describes") as failure:
         study.coordinate("local", "federated-replay")
@@ -106,7 +107,7 @@ def test_no_id_and_no_exception_text_reaches_the_coordinator(consortium, study, 
 
     assert f"bad record {consortium.marker}" in caplog.text  # the site's own log
     assert list(study.read("run.json")["failed_arms"]) == ["local"]
-    assert any(b"weights/" in message for message in received)
+    assert any(b"summand" in message for message in received)
     files = [path for folder in (consortium.out, consortium.kits / "server") for path in folder.rglob("*")]
     assert any(path.name == "model.safetensors" for path in files)
     seen = [*received, *(path.read_bytes() for path in files if path.is_file())]
@@ -201,9 +202,7 @@ def test_a_quorum_starts_without_a_site_and_only_the_local_arm_fails(study):
 
 
 def test_a_miss_outlives_a_restart_and_only_the_same_request_clears_it(tmp_path):
-    task = Task(
-        arm="a", seed=0, model={"name": "prism"}, memory=None, local_epochs=1, min_cell=5, periods=("1",)
-    )
+    task = task_for(periods=("1",))
     first, later = (Packet(task.model_dump(mode="json"), {"w": np.full(1, value)}) for value in (1.0, 2.0))
     Absences(tmp_path).note(Action.VALIDATE, first, ["n", "s"], excused=["s"])
     Absences(tmp_path).note(Action.VALIDATE, later, ["n", "s"], excused=[])

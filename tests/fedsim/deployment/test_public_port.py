@@ -24,9 +24,10 @@ from fedsim.deployment.transport.connection import Connection
 from fedsim.protocol import flower
 from fedsim.protocol.flower import Error, Message, from_content, to_content
 from fedsim.protocol.handshake import JOIN_PATH, OFFER_PATH, Offer
-from fedsim.protocol.messages import Action, Fault, Packet, Task
+from fedsim.protocol.messages import Action, Fault, Packet
 from fedsim.server.sites import EXCUSED
 from fedsim.study.scenario import load_scenario
+from support import task_for
 
 NODES = {"north": 2, "south": 3}
 
@@ -215,9 +216,7 @@ def test_code_in_a_bundle_or_named_in_a_task_never_runs_at_a_site(consortium, ho
         "client", "--kit", consortium.kits / "south", "--data", consortium.files("south")
     )
     consortium.until(lambda: host.reception.presence.sessions.get("south") is not earlier)
-    task = Task(
-        arm="a", seed=0, model={"name": "prism"}, memory=None, local_epochs=1, min_cell=5, periods=("2019",)
-    ).model_dump(mode="json")
+    task = task_for(periods=("2019",)).model_dump(mode="json")
     with host.link.new_run() as run:
         grid = LinkGrid(run, host.waiter, NODES)
         honest, importing = (

@@ -1,4 +1,4 @@
-"""A job's score files, from what `server.scoring.assess` gathered at the end of each stage."""
+"""A job's score files, from what `assess` gathered at the end of each stage."""
 
 from collections.abc import Sequence
 

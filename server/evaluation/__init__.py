@@ -7,16 +7,14 @@ import numpy as np
 from fedsim.core.arrays import Array, Arrays
 from fedsim.data.cohort import ALL
 from fedsim.metrics import BINS_PER_LOG_ODDS, UNITS, Histogram
-from fedsim.models.prism.explanation import explainable
-from fedsim.protocol.messages import CELL_COLUMNS, MERGED, Action, Scores, Task
-from fedsim.server.calibration import calibrated, choose_threshold, fit_calibration
-from fedsim.server.replies import Form, Reply
-from fedsim.server.sites import Sites
+from fedsim.protocol.messages import CELL_COLUMNS, MERGED, Action, Form, Query, Scores, Task
+from fedsim.server.evaluation.calibration import calibrated, choose_threshold, fit_calibration
+from fedsim.server.sites import Reply, Sites
 
 
 def validation_histogram(sites: Sites, members: Sequence[str], task: Task, weights: Arrays) -> Histogram:
     parts = []
-    for reply in sites.ask(members, Action.VALIDATE, task, weights):
+    for reply in sites.each(members, Query(Action.VALIDATE, task, weights)):
         table = reply.arrays({"histogram": Form(np.int64, (None, 3))})["histogram"]
         if (table[:, 1:] < 0).any() or (table[:, 1:].sum(axis=1) == 0).any():
             raise reply.refuse("impossible scores")
@@ -25,13 +23,13 @@ def validation_histogram(sites: Sites, members: Sequence[str], task: Task, weigh
 
 
 def assess(sites: Sites, members: Sequence[str], task: Task, weights: Arrays) -> tuple[Arrays, Arrays]:
-    """Ends a stage. Returns the calibrated weights, and the arrays that `server.score_files` writes."""
+    """Ends a stage. Returns the calibrated weights, and the arrays that `score_files` writes."""
     scores: Arrays = {}
     if weights:
         weights, validation = _calibrate(sites, members, task, weights)
         scores["validation"] = validation.table()
     threshold = weights.get("calibration.threshold", 0) * BINS_PER_LOG_ODDS
-    for reply in sites.ask(members, Action.SCORE, task, weights):
+    for reply in sites.each(members, Query(Action.SCORE, task, weights)):
         cells = reply.arrays({"cells": Form(np.int64, (None, len(CELL_COLUMNS)))})["cells"]
         period, unit, bins, counts = cells[:, 1], cells[:, -4], cells[:, -3], cells[:, -2:]
         known = np.isin(period, [MERGED, *range(len(task.periods))]) & (unit >= 0) & (unit < UNITS)
@@ -39,7 +37,7 @@ def assess(sites: Sites, members: Sequence[str], task: Task, weights: Arrays) ->
             raise reply.refuse("impossible scores")
         scores |= _by_site(reply, "cells", np.column_stack([cells, bins > threshold]))
         scores[f"left_out/{reply.site}"] = np.array([reply.fields(Scores).left_out])
-    if weights and task.arrived == task.periods and explainable(task.model):
+    if weights and task.arrived == task.periods and task.model.explains_itself:
         scores |= _explanation(sites, members, task, weights)
     return weights, scores
 
@@ -76,7 +74,7 @@ def _explanation(sites: Sites, members: Sequence[str], task: Task, weights: Arra
         "members": Form(np.int64, (None, 4)),
     }
     sums: Arrays = {}
-    for reply in sites.ask(members, Action.EXPLAIN, task, weights):
+    for reply in sites.each(members, Query(Action.EXPLAIN, task, weights)):
         if reply.fields(Scores).sites:
             arrays = dict(reply.arrays(forms))
             sums |= _by_site(reply, "members", arrays.pop("members"))

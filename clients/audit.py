@@ -7,10 +7,10 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from fedsim.deployment.files import FORMAT_VERSION
 from fedsim.protocol.flower import Message, from_content, packed_content
 from fedsim.protocol.messages import Packet
 
+FORMAT_VERSION = 1
 AUDIT_FILE = "audit.jsonl"
 _OCCASION = ("arm", "seed", "stage", "round")
 
@@ -23,7 +23,7 @@ class Audit:
         self._write("introduction", {"fields": json.loads(sent)}, sent)
 
     def reply(self, request: Message, reply: Message) -> None:
-        kind, asked = request.metadata.message_type, _occasion(request)
+        kind, asked = request.metadata.message_type, occasion(request)
         if reply.has_error():
             self._write(kind, asked | {"error_code": reply.error.code}, b"")
             return
@@ -49,7 +49,7 @@ class Audit:
             file.write(json.dumps(entry) + "\n")
 
 
-def _occasion(request: Message) -> dict[str, Any]:
+def occasion(request: Message) -> dict[str, Any]:
     try:
         fields = from_content(request.content).fields
         return {key: fields[key] for key in _OCCASION if key in fields}

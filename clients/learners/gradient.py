@@ -1,0 +1,171 @@
+"""A round of local training: a few passes over a site's samples, steered as the strategy asks."""
+
+from typing import cast
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fedsim.clients import replay
+from fedsim.clients.clustering import group_sums, member_counts
+from fedsim.clients.records import Encoded, Records
+from fedsim.core.arrays import Arrays, moving_average, under_prefix, with_prefix
+from fedsim.core.storage import read_arrays
+from fedsim.models.adamw import AdamW
+from fedsim.models.base import NeuralModel, PrototypeModel, in_batches
+from fedsim.models.batch import Batch
+from fedsim.models.layers.site_heads import head_of
+from fedsim.models.randomness import seeded
+from fedsim.models.settings import NeuralSettings
+from fedsim.protocol.messages import Action, Answer, Task
+
+_MAX_GRADIENT_NORM = 5.0
+# SCAFFOLD's correction is a round old. With Adam's usual momentum on top of that delay, training oscillates.
+_CORRECTED_MOMENTUM = 0.5
+_WITHHELD_WEIGHT = 0.5  # of a prototype's count under `min_cell`
+
+
+class Trainer:
+    """Lives for one round, so that a round depends on nothing but its message and the site's stored state."""
+
+    def __init__(
+        self, model: NeuralModel, settings: NeuralSettings, rehearsal: replay.Rehearsal | None = None
+    ) -> None:
+        self.model, self.batch_size, self.rehearsal = model.train(), settings.batch_size, rehearsal
+        groups = model.parameter_groups(settings.learning_rate)
+        self.optimiser = AdamW(groups, settings.weight_decay, max_norm=_MAX_GRADIENT_NORM)
+
+    def epoch(self, batch: Batch, labels: Tensor) -> Tensor:
+        """One pass. Returns each sample's nearest prototype, or -1."""
+        nearest = torch.full((len(batch),), -1, device=labels.device)
+        # Batches of equal size: a last batch of two patients would take a full-sized step on noise.
+        shuffled = (
+            torch.randperm(len(batch)).to(labels.device).tensor_split(-(-len(batch) // self.batch_size))
+        )
+        for rows, task_loss in self.model.draw_steps(batch, labels, shuffled):
+            result = self.model.training_pass(batch.take(rows))
+            loss = task_loss(result.features) + result.penalty
+            if self.rehearsal is not None:
+                loss = loss + self.rehearsal(result.features, rows)
+            self.optimiser.step(loss)
+            if result.nearest_prototype is not None:
+                nearest[rows] = result.nearest_prototype
+        undrawn = nearest < 0
+        if undrawn.any() and not undrawn.all():
+            nearest[undrawn] = in_batches(self._nearest_prototype, batch.take(undrawn))
+        return nearest
+
+    def _nearest_prototype(self, batch: Batch) -> Tensor:
+        return cast(Tensor, self.model.training_pass(batch).nearest_prototype)
+
+
+class GradientCorrection:
+    """Adds FedProx's pull, and SCAFFOLD's `shift` with an array for each parameter, to each gradient."""
+
+    def __init__(self, model: torch.nn.Module, optimiser: AdamW, pull: float, shift: Arrays) -> None:
+        self._vectors, self._pull, self._shift, self._steps = optimiser.vectors, pull, shift, 0
+        if not pull and not shift:
+            return
+        names: dict[Tensor, str] = {parameter: name for name, parameter in model.named_parameters()}
+        self._names = [names[parameter] for parameter in optimiser.parameters]
+        self._start = torch.cat(self._vectors)
+        self._total = torch.zeros_like(self._start)
+        if shift:
+            joined = np.concatenate([shift[name] for name in self._names], axis=None)
+            self._joined_shift = torch.from_numpy(joined).to(self._start)
+            optimiser.betas = (_CORRECTED_MOMENTUM, optimiser.betas[1])
+        optimiser.steer = self._correct
+
+    def mean_gradient(self) -> Arrays:
+        """For each shifted array, before the correction."""
+        mean = (self._total / self._steps).cpu().split([len(vector) for vector in self._vectors])
+        pieces = dict(zip(self._names, mean, strict=True))
+        return {
+            name: pieces[name].numpy().reshape(array.shape) if name in pieces else np.zeros_like(array)
+            for name, array in self._shift.items()
+        }
+
+    def _correct(self, gradient: Tensor) -> None:
+        self._total += gradient
+        self._steps += 1
+        if self._shift:
+            gradient += self._joined_shift
+        if self._pull:
+            gradient.add_(torch.cat(self._vectors) - self._start, alpha=self._pull)
+
+
+def cluster(records: Records, task: Task, weights: Arrays) -> Answer:
+    training = records.training_set(task, weights)
+    model, seed = cast(PrototypeModel, training.model.eval()), records.seed(task, Action.CLUSTER)
+    positions = in_batches(model.embed, training.batch).cpu().numpy()
+    return Answer(
+        arrays=group_sums(positions, training.patients, model.prototype_capacity, task.min_cell, seed)
+    )
+
+
+def weighted_update(records: Records, task: Task, request: Arrays) -> Answer:
+    """The trained weights and mean gradient, times this site's share of the period's samples."""
+    weights = {name: array for name, array in request.items() if not name.startswith("control/")}
+    training, gradient, nearest = _train(records, task, weights, under_prefix("control", request))
+    parts = with_prefix("weights", training.model.learned_weights()) | with_prefix("gradient", gradient)
+    share = len(training.batch) / task.samples
+    weighted = {name: array.astype(np.float64) * share for name, array in parts.items()}
+    if weights.get("prototypes.active", 0) > 0:
+        capacity = cast(NeuralModel, training.model).prototype_capacity
+        counts = member_counts(nearest.cpu().numpy(), training.patients, capacity, task.min_cell)
+        members = weighted["members"] = np.maximum(counts, _WITHHELD_WEIGHT)[:, None]
+        weighted |= {f"weights/{name}": parts[f"weights/{name}"] * members for name in PrototypeModel.ROWS}
+    return Answer(arrays=weighted | {"share": np.asarray(share)})
+
+
+def own_update(records: Records, task: Task, weights: Arrays) -> Answer:
+    return Answer(arrays=_train(records, task, weights, {})[0].model.learned_weights())
+
+
+def _train(records: Records, task: Task, weights: Arrays, control: Arrays) -> tuple[Encoded, Arrays, Tensor]:
+    period = task.at(round=0, untrained=False, samples=0)
+    revision = records.cached("revision", period, lambda: replay.revision(records, task))
+    heads = _earlier_heads(records, task)
+    training = records.training_set(task, weights | under_prefix("latest", heads))
+    model = cast(NeuralModel, training.model)
+    if task.untrained:
+        model.start_from((float(training.labels.sum()) + 0.5) / (len(training.labels) + 1))
+    settings = cast(NeuralSettings, task.model).for_shard(len(training.batch))
+    trainer = Trainer(model, settings, revision.rehearsal if revision else None)
+    trainer.optimiser.loss_scale = revision.loss_scale if revision else 1.0
+    correction = GradientCorrection(
+        model, trainer.optimiser, task.strategy.pull, _shift(records, task, control)
+    )
+    with seeded(records.seed(task, Action.TRAIN), records.device):
+        for _ in range(task.training.local_epochs):
+            nearest = trainer.epoch(training.batch, training.labels)
+    gradient = correction.mean_gradient() if control else {}
+    if control:
+        records.store.keep_round(task, "gradients", gradient)
+    if task.strategy.site_heads:
+        _keep_head(records, task, heads, head_of(model.learned_weights()))
+    return training, gradient, nearest
+
+
+def _shift(records: Records, task: Task, control: Arrays) -> Arrays:
+    """The federation's gradient less this site's last one in the period. It is zero until there is one."""
+    kept = records.store.rounds(task, "gradients", task.round) if control else []
+    for _, path in kept[:-1]:  # the last one stays, for when this round is asked again
+        path.unlink(missing_ok=True)
+    own = read_arrays(kept[-1][1]) if kept and kept[-1][0] == task.stage else control
+    return {name: np.asarray(control[name] - own[name]) for name in control}
+
+
+def _earlier_heads(records: Records, task: Task) -> Arrays:
+    """This site's `latest` last layer and its `averaged` one. A period starts from the last one's average."""
+    kept = records.store.rounds(task, "heads", task.round) if task.strategy.site_heads else []
+    if kept and kept[-1][0] == task.stage:
+        return read_arrays(kept[-1][1])
+    return with_prefix("latest", records.own_head(task.at(round=-1)))
+
+
+def _keep_head(records: Records, task: Task, earlier: Arrays, head: Arrays) -> None:
+    count = np.asarray(earlier.get("count", 0) + 1)
+    averaged = moving_average(under_prefix("averaged", earlier), head, task.training.averaging, int(count))
+    heads = with_prefix("latest", head) | with_prefix("averaged", averaged) | {"count": count}
+    records.store.keep_round(task, "heads", heads)

@@ -1,1 +1,0 @@
-"""What a hospital does about earlier periods. See `base.Memory`."""

@@ -1,1 +1,0 @@
-"""Ways to combine the sites' weights. See `base.Strategy`."""
