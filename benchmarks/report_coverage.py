@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 
 from fedsim.metrics import UNITS, risk_bins
-from fedsim.results.estimates import overall, seed_estimates
+from fedsim.results.estimates import overall
 from fedsim.results.measures import MEASURES, Measures
+from fedsim.results.pooled import pooled_estimates
 
 RATE, PERIODS = 0.12, ["1", "2", "3", "4"]
 
@@ -43,7 +44,7 @@ def coverage(studies, patients, per_unit, truths, random):
         first, second = draw(random, patients, per_unit)
         # Each period is scored by the first model until the last one arrives, then by the second.
         stages = pd.concat([*(first.assign(trained_through=stage) for stage in PERIODS[:-1]), second])
-        good, noisy = seed_estimates(first, PERIODS, False), seed_estimates(stages, PERIODS, True)
+        good, noisy = pooled_estimates(first, PERIODS, False), pooled_estimates(stages, PERIODS, True)
         cases = {name: (good[overall(name)], truths[0][name]) for name in MEASURES}
         for name in ("auroc", "auprc", "brier"):
             difference = good[overall(name)].minus(noisy[overall(name)])

@@ -9,7 +9,7 @@ from fedsim.metrics import Histogram
 from fedsim.report.blocks import Block, Figure
 from fedsim.report.charts import Plot, Points, lines
 from fedsim.report.finished_run import FinishedRun
-from fedsim.results.bootstrap import MIN_EVENTS
+from fedsim.results.estimates import MIN_EVENTS
 
 _GRID = np.linspace(0, 1, 51)
 _RISK_GROUPS, _STAYS_PER_RISK_GROUP = 10, 20
@@ -47,8 +47,7 @@ def calibration(histogram: Histogram, smallest_group: int) -> Points:
 def curves(run: FinishedRun) -> Iterator[Block]:
     histograms = {}
     for arm in run.drawn:
-        final = run.cells(arm, run.periods[-1])
-        histogram = Histogram.from_table(final[["bin", "negatives", "positives"]].to_numpy())
+        histogram = run.pooled(arm).histogram()
         if histogram.scored and MIN_EVENTS <= histogram.events <= histogram.size - MIN_EVENTS:
             histograms[arm] = histogram
     if not histograms:

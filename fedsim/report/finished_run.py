@@ -7,7 +7,8 @@ from pathlib import Path
 import pandas as pd
 
 from fedsim.core.errors import FedsimError
-from fedsim.results.tables import Results, read_histograms, read_tables
+from fedsim.results.pooled import Pooled, open_pooled
+from fedsim.results.tables import Results, read_tables
 from fedsim.results.verdicts import federated_against
 from fedsim.study.job_folder import JobFolder
 from fedsim.study.record import RECORD_FILE, RunRecord
@@ -77,10 +78,9 @@ class FinishedRun:
     def first_job(self, arm: str) -> JobFolder:
         return JobFolder.of(self.results.folder, arm, self.seeds[0])
 
-    def cells(self, arm: str, trained_through: str) -> pd.DataFrame:
-        """Test histograms of the first seed."""
-        scores = read_histograms(self.first_job(arm).scores)
-        return scores[scores["trained_through"] == trained_through]
+    def pooled(self, arm: str) -> Pooled:
+        """Of the first seed."""
+        return open_pooled(self.results.folder, self.record, arm, self.seeds[0])
 
     @property
     def first_seed_note(self) -> str:

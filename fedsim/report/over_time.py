@@ -5,10 +5,8 @@ from collections.abc import Iterator
 from itertools import pairwise, product
 
 import pandas as pd
-from scipy.special import expit
 
 from fedsim.data.cohort import ALL
-from fedsim.metrics import BINS_PER_LOG_ODDS, UNSCORED
 from fedsim.report.blocks import Block, Figure
 from fedsim.report.canvas import BLUE, FULL_WIDTH, HALF_WIDTH, PALE, RED, tint
 from fedsim.report.charts import Plot, Tile, heatmap, lines
@@ -104,7 +102,7 @@ def drift(run: FinishedRun) -> Iterator[Block]:
     rates = {"observed rate": list(enumerate(counts["events"] / counts["n"]))}
     caption = "The outcome's rate in each period."
     if arm := next((arm for arm in run.by_interest if arm in run.incremental), None):
-        risks = _first_models_risks(run, arm).where(counts["n"].notna())
+        risks = run.pooled(arm).first_risks().where(counts["n"].notna())
         rates["expected by the first model"] = list(enumerate(risks))
         caption += (
             f" Beside it, the mean risk from {arm} as it was after {periods[0]}: "
@@ -138,14 +136,6 @@ def drift(run: FinishedRun) -> Iterator[Block]:
                 f"The gate's decisions in {arm}. There is none in a first period, or while sitting out.",
                 heatmap(arm, sites, periods, tiles, key, FULL_WIDTH),
             )
-
-
-def _first_models_risks(run: FinishedRun, arm: str) -> "pd.Series[float]":
-    cells = run.cells(arm, run.periods[0])
-    stays = cells["negatives"] + cells["positives"]
-    risks = (stays * expit(cells["bin"] / BINS_PER_LOG_ODDS)).mask(cells["bin"] == UNSCORED)
-    means = risks.groupby(cells["period"]).sum(skipna=False) / stays.groupby(cells["period"]).sum()
-    return pd.Series(means, run.periods, float)
 
 
 def _gate_decisions(run: FinishedRun, arm: str) -> pd.DataFrame:

@@ -9,9 +9,8 @@ from fedsim.report.blocks import Block, Figure, Table
 from fedsim.report.canvas import BLUE, MUTED, RED
 from fedsim.report.charts import Dot, forest
 from fedsim.report.finished_run import FinishedRun
-from fedsim.results.bootstrap import MIN_EVENTS
 from fedsim.results.comparisons import BETTER, WORSE
-from fedsim.results.estimates import OVER_TIME
+from fedsim.results.estimates import MIN_EVENTS, OVER_TIME
 from fedsim.results.measures import RANKING
 from fedsim.results.verdicts import AT_A_HOSPITAL, CHOICE_RULE, federated_against, sweep_table
 from fedsim.results.wording import HEADINGS, Row, counted, number, span

@@ -4,12 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from fedsim.data.cohort import ALL
-from fedsim.results.bootstrap import UNDEFINED, Estimate
-from fedsim.results.estimates import OVER_TIME, Estimates
+from fedsim.results.estimates import OVER_TIME, Estimates, difference, overall
 from fedsim.results.measures import RANKING
 from fedsim.study.record import StoredScenario
 
@@ -17,7 +15,6 @@ COMPARED = (*RANKING, "brier", *OVER_TIME)
 COLUMNS = ["arm", "reference", "choice", "site", "metric", "arm_value", "reference_value", "difference"]
 COLUMNS += ["low", "high", "sd", "verdict", "n", "events"]
 BETTER, WORSE, UNCLEAR = "better", "worse", "no clear difference"
-TOO_FEW, NO_MODEL, OTHER_PATIENTS = "too few events to tell", "no model to compare", "other test patients"
 _LOWER_IS_BETTER = ("brier", "forgetting")
 _CHOICES = ("model", "scope", "arrival", "memory", "strategy", "training", "data")
 _SCOPES = ("local", "centralized", "federated")
@@ -34,18 +31,34 @@ def chosen_arms(scenario: StoredScenario, validation_losses: Mapping[str, float]
     ]
 
 
-def compare(scenario: StoredScenario, estimates: Mapping[str, Estimates]) -> pd.DataFrame:
-    """`estimates` holds the arms that stand in verdicts."""
+def hospital_pairs(scenario: StoredScenario, arms: Sequence[str]) -> list[tuple[str, str]]:
+    """The arms and references that are also compared at each hospital."""
+    return [
+        (arm, reference)
+        for arm, reference, choice in pairs(scenario, arms)
+        if choice == "scope" and scenario.arms[reference].scope == "local"
+    ]
+
+
+def compare(
+    scenario: StoredScenario, estimates: Mapping[str, Estimates], hospitals: pd.DataFrame
+) -> pd.DataFrame:
+    """`estimates` holds the arms that stand in verdicts, and `hospitals` their own differences."""
     rows = []
     for arm, reference, choice in pairs(scenario, list(estimates)):
-        by_hospital = choice == "scope" and scenario.arms[reference].scope == "local"
-        for key, estimate in estimates[arm].items():
-            by, site, metric = key
-            wanted = by == "site" and metric in COMPARED and (site == ALL or by_hospital)
-            if wanted and (metric not in OVER_TIME or key in estimates[reference]):
-                difference = _difference(estimate, estimates[reference].get(key, UNDEFINED), metric)
-                names = {"arm": arm, "reference": reference, "choice": choice, "site": site, "metric": metric}
-                rows.append(names | difference)
+        ours, theirs = estimates[arm], estimates[reference]
+        found = [
+            {"site": ALL, "metric": metric} | difference(ours[key], theirs[key])
+            for metric in COMPARED
+            if (key := overall(metric)) in ours and key in theirs
+        ]
+        if len(hospitals):
+            found += hospitals[(hospitals["arm"] == arm) & (hospitals["reference"] == reference)].to_dict(
+                "records"
+            )  # type: ignore[arg-type]
+        found.sort(key=lambda row: row["metric"] in OVER_TIME)
+        names = {"arm": arm, "reference": reference, "choice": choice}
+        rows += [row | names | {"verdict": _verdict(row)} for row in found]
     return pd.DataFrame(rows, columns=COLUMNS)
 
 
@@ -88,17 +101,7 @@ def _differing(scenario: StoredScenario, arm: str, other: str) -> list[str]:
     ]
 
 
-def _difference(estimate: Estimate, reference: Estimate, metric: str) -> dict[str, Any]:
-    paired = estimate.stays == reference.stays
-    columns = estimate.minus(reference if paired else UNDEFINED).columns()
-    difference = columns.pop("value")
-    if not paired:
-        verdict = OTHER_PATIENTS
-    elif np.isnan(columns["low"]):
-        verdict = NO_MODEL if np.isnan(difference) and estimate.rarer_units else TOO_FEW
-    elif columns["low"] <= 0 <= columns["high"]:
-        verdict = UNCLEAR
-    else:
-        verdict = BETTER if (columns["high"] < 0) == (metric in _LOWER_IS_BETTER) else WORSE
-    values = {"arm_value": estimate.value, "reference_value": reference.value, "difference": difference}
-    return values | columns | {"verdict": verdict}
+def _verdict(row: Mapping[str, Any]) -> str:
+    if row["obstacle"] or row["low"] <= 0 <= row["high"]:
+        return str(row["obstacle"] or UNCLEAR)
+    return BETTER if (row["high"] < 0) == (row["metric"] in _LOWER_IS_BETTER) else WORSE

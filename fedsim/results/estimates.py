@@ -1,18 +1,91 @@
-"""An arm's scores with their bootstrap replicates: overall, by site and by subgroup."""
+"""Scores and their differences, with intervals from a Poisson bootstrap of patients.
 
-from collections.abc import Mapping, Sequence
-from itertools import pairwise
+A patient's weights follow from their unit alone, so they are the same at every site and in every arm:
+histograms add up across sites, and differences between arms are paired.
+"""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
-import pandas as pd
+from scipy.special import ndtr, stdtrit
 
+from fedsim.core.arrays import Array
+from fedsim.core.seeding import derive_seed
 from fedsim.data.cohort import ALL
-from fedsim.results.bootstrap import UNDEFINED, Estimate, unit_weights
-from fedsim.results.measures import MEASURES, RANKING, Measures
-from fedsim.subgroups import KINDS
+from fedsim.metrics import UNITS
 
+REPLICATES = 1_000
+# With fewer patients of the rarer outcome, intervals miss the truth far more often than they claim.
+MIN_EVENTS = 10
 OVER_TIME = ("next_period_auroc", "forgetting")
-_BY_GROUP = (*RANKING, "brier", "calibration_intercept", "sensitivity", "alert_rate")
+# Why a difference has no interval.
+TOO_FEW, NO_MODEL, OTHER_PATIENTS = "too few events to tell", "no model to compare", "other test patients"
+
+
+@functools.cache
+def unit_weights() -> Array:
+    """[unit, replicate]. The first replicate is the sample itself."""
+    weights = np.random.default_rng(derive_seed("bootstrap")).poisson(1, (UNITS, 1 + REPLICATES))
+    weights[:, 0] = 1
+    return weights.astype(np.float64)
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A score on one group of test stays."""
+
+    replicates: Array  # of the mean over seeds, starting with the score itself
+    by_seed: Array
+    stays: tuple[tuple[int, int], ...]  # for each seed, how many, and how many with the outcome
+    rarer_units: int
+    strata: int = 1  # that the score is a mean over
+    is_difference: bool = False
+
+    @classmethod
+    def over_seeds(cls, seeds: Sequence["Estimate"]) -> "Estimate":
+        return cls(
+            np.mean([seed.replicates for seed in seeds], axis=0),
+            np.concatenate([seed.by_seed for seed in seeds]),
+            tuple(stays for seed in seeds for stays in seed.stays),
+            min(seed.rarer_units for seed in seeds),
+            max(seed.strata for seed in seeds),
+        )
+
+    def minus(self, other: "Estimate") -> "Estimate":
+        replicates, by_seed = self.replicates - other.replicates, self.by_seed - other.by_seed
+        return replace(self, replicates=replicates, by_seed=by_seed, is_difference=True)
+
+    @property
+    def value(self) -> float:
+        return float(self.replicates[0])
+
+    @property
+    def sd(self) -> float:
+        return float(self.by_seed.std(ddof=1)) if len(self.by_seed) > 1 else np.nan
+
+    def interval(self) -> tuple[float, float]:
+        """Percentiles that cover 95%. They widen as Student's t does, or few events would give too little."""
+        freedom = self.rarer_units - self.strata
+        drawn = self.replicates[1:][~np.isnan(self.replicates[1:])]
+        if np.isnan(self.value) or freedom < MIN_EVENTS - 1 or len(drawn) < REPLICATES / 2:
+            return np.nan, np.nan
+        tail = ndtr(np.sqrt(self.rarer_units / freedom) * stdtrit(freedom, 0.025))
+        low, high = np.interp(
+            [tail, 1 - tail], np.arange(1, len(drawn) + 1) / (len(drawn) + 1), np.sort(drawn)
+        )
+        # A sensitivity of 12 in 12 is the same in every replicate, and still not certain.
+        return (float(low), float(high)) if low < high or self.is_difference else (np.nan, np.nan)
+
+    def columns(self) -> dict[str, float]:
+        low, high = self.interval()
+        n, events = self.stays[0]
+        return {"value": self.value, "low": low, "high": high, "sd": self.sd, "n": n, "events": events}
+
+
+UNDEFINED = Estimate(np.full(1 + REPLICATES, np.nan), np.full(1, np.nan), ((0, 0),), 0)
 
 Key = tuple[str, str, str]  # what the stays are grouped by, the group, and the score
 Estimates = dict[Key, Estimate]
@@ -22,59 +95,19 @@ def overall(score: str) -> Key:
     return "site", ALL, score
 
 
-def seed_estimates(scores: pd.DataFrame, periods: Sequence[str], incremental: bool) -> Estimates:
-    final = scores[scores["trained_through"] == periods[-1]]
-    estimates = dict.fromkeys(map(overall, MEASURES), UNDEFINED)  # should no site have sent scores
-    estimates |= _grouped(final.assign(site=ALL), "site", MEASURES)
-    for by in ("site", *KINDS):
-        estimates |= _grouped(final, by, _BY_GROUP)
-    if incremental and len(periods) > 1:
-        ahead = _period_aurocs(scores, {new: old for old, new in pairwise(periods)})
-        learned = _period_aurocs(scores, {period: period for period in periods[:-1]})
-        kept = _period_aurocs(final, dict.fromkeys(periods[:-1], periods[-1]))
-        lost = [
-            first.minus(last if first.stays == (last := kept.get(period, UNDEFINED)).stays else UNDEFINED)
-            for period, first in learned.items()
-        ]
-        estimates[overall("next_period_auroc")] = _mean_over_periods(list(ahead.values()))
-        estimates[overall("forgetting")] = _mean_over_periods(lost)
-    return estimates
-
-
 def over_seeds(seeds: Sequence[Estimates]) -> Estimates:
     keys = dict.fromkeys(key for seed in seeds for key in seed)
     return {key: Estimate.over_seeds([seed.get(key, UNDEFINED) for seed in seeds]) for key in keys}
 
 
-def _grouped(cells: pd.DataFrame, by: str, scores: Sequence[str]) -> Estimates:
-    if cells.empty:
-        return {}
-    group, names = pd.factorize(cells[by], sort=True)
-    measures = Measures(cells, group, unit_weights())
-    values = {score: measures.score(score) for score in scores}
-    counts = zip(names, measures.n.tolist(), measures.events.tolist(), measures.rarer_units(), strict=True)
-    return {
-        (by, name, score): Estimate(values[score][index], values[score][index, :1], ((n, events),), rarer)
-        for index, (name, n, events, rarer) in enumerate(counts)
-        for score in scores
-    }
-
-
-def _period_aurocs(scores: pd.DataFrame, model_for: Mapping[str, str]) -> dict[str, Estimate]:
-    """A period with one class is left out for every arm alike.
-
-    One that only this arm cannot score stays, undefined: a mean over other periods would not compare.
-    """
-    cells = scores[scores["period"].map(model_for) == scores["trained_through"]]
-    aurocs = _grouped(cells, "period", ["auroc"])
-    return {period: auroc for (_, period, _), auroc in aurocs.items() if auroc.rarer_units}
-
-
-def _mean_over_periods(periods: Sequence[Estimate]) -> Estimate:
-    if not periods:
-        return UNDEFINED
-    # A replicate can lose a small period's only event. It keeps that period's score, not a shorter mean.
-    filled = [np.where(np.isnan(each.replicates), each.value, each.replicates) for each in periods]
-    replicates, (n, events) = np.mean(filled, axis=0), np.sum([each.stays[0] for each in periods], axis=0)
-    rarer = sum(each.rarer_units for each in periods)
-    return Estimate(replicates, replicates[:1], ((int(n), int(events)),), rarer, len(periods))
+def difference(estimate: Estimate, reference: Estimate) -> dict[str, Any]:
+    """Finished figures. `obstacle` says why there is no interval, and is empty if there is one."""
+    paired = estimate.stays == reference.stays
+    columns = estimate.minus(reference if paired else UNDEFINED).columns()
+    value, obstacle = columns.pop("value"), ""
+    if not paired:
+        obstacle = OTHER_PATIENTS
+    elif np.isnan(columns["low"]):
+        obstacle = NO_MODEL if np.isnan(value) and estimate.rarer_units else TOO_FEW
+    values = {"arm_value": estimate.value, "reference_value": reference.value, "difference": value}
+    return values | columns | {"obstacle": obstacle}

@@ -6,9 +6,8 @@ from dataclasses import dataclass
 import pandas as pd
 
 from fedsim.data.cohort import ALL
-from fedsim.results.bootstrap import MIN_EVENTS
-from fedsim.results.comparisons import BETTER, NO_MODEL, OTHER_PATIENTS, TOO_FEW, UNCLEAR, WORSE
-from fedsim.results.estimates import OVER_TIME
+from fedsim.results.comparisons import BETTER, UNCLEAR, WORSE
+from fedsim.results.estimates import MIN_EVENTS, NO_MODEL, OTHER_PATIENTS, OVER_TIME, TOO_FEW
 from fedsim.results.run_folder import read_log
 from fedsim.results.tables import Results
 from fedsim.results.wording import Row, counted, number, some, span

@@ -6,7 +6,7 @@ from scipy.stats import bootstrap, rankdata
 
 from fedsim.clients.disclosure import patient_units
 from fedsim.metrics import risk_bins
-from fedsim.results.bootstrap import Estimate, unit_weights
+from fedsim.results.estimates import Estimate, unit_weights
 from fedsim.results.measures import Measures
 
 

@@ -1,12 +1,12 @@
 import math
 
 import numpy as np
+import pandas as pd
 import pytest
 import yaml
 
-from fedsim.results.bootstrap import REPLICATES, Estimate
 from fedsim.results.comparisons import chosen_arms, compare, pairs
-from fedsim.results.estimates import overall
+from fedsim.results.estimates import REPLICATES, Estimate, overall
 from fedsim.study.record import StoredScenario
 from fedsim.study.scenario import load_scenario
 
@@ -86,5 +86,6 @@ def test_the_verdict_follows_the_interval(scenario_of, metric, shift, stays, eve
 
     noise = np.r_[0, np.random.default_rng(0).normal(0, 0.01, REPLICATES)]
     scenario = scenario_of({"alone": {"scope": "local"}, "joint": {}})
-    table = compare(scenario, {"alone": estimates(0 * noise, 500), "joint": estimates(shift + noise, stays)})
+    arms = {"alone": estimates(0 * noise, 500), "joint": estimates(shift + noise, stays)}
+    table = compare(scenario, arms, pd.DataFrame())
     assert table["verdict"].tolist() == [verdict]

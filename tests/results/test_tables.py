@@ -13,6 +13,7 @@ import fedsim
 from fedsim.clients.scoring import Scorer
 from fedsim.report.page import write_report
 from fedsim.results.csv_files import read_csv, write_csv
+from fedsim.results.hospitals import hospital_figures
 from fedsim.results.terminal import show_results
 from fedsim.study.job_folder import JobFolder
 from fedsim.study.record import RunRecord
@@ -101,6 +102,22 @@ def test_each_hospitals_gain_is_the_difference_on_its_own_patients(study, predic
             for seed in (0, 1)
         ]
         assert (row.difference, row.sd) == pytest.approx((np.mean(gains), np.std(gains, ddof=1)), abs=1e-3)
+
+
+def test_a_hospital_gets_the_same_figures_at_home_from_its_own_rows(study):
+    def figures(sites):
+        def rows_of(arm, seed):
+            return pd.read_parquet(JobFolder.of(study.folder, arm, seed).scores).query(f"site in {sites}")
+
+        pair = ("federated", "local")
+        return hospital_figures(rows_of, pair, [0, 1], ["2001", "2002", "2003"], [pair])
+
+    at_home, together = figures(["=1+1"]), figures(list(study.metrics["site"].unique()))
+    for name, column in [("groups", "group"), ("metrics", "site"), ("comparisons", "site")]:
+        table = getattr(together, name)
+        assert table[column].nunique() == 3
+        own = table[table[column] == "=1+1"].reset_index(drop=True)
+        pd.testing.assert_frame_equal(getattr(at_home, name), own, atol=1e-8)
 
 
 def test_identical_arms_show_no_difference(study):
