@@ -9,7 +9,7 @@ from fedsim.clients.disclosure import grouped_units, merge_small, merge_small_ne
 from fedsim.clients.records import Records
 from fedsim.clients.shard import Shard
 from fedsim.core.arrays import Array, Arrays
-from fedsim.metrics import Histogram, risk_bins
+from fedsim.metrics import Histogram, pairs_within, risk_bins
 from fedsim.models.base import Model
 from fedsim.models.batch import Batch
 from fedsim.models.prism.explanation import explain
@@ -36,11 +36,13 @@ class Scorer:
         shard, histogram, key = self._shard, Histogram.pooled([]), (task.arrived, task.min_cell)
         arrival = records.cached("validation arrival", key, lambda: shard.arrived(*key, "validation"))
         arrived = np.isin(shard.split("validation"), np.concatenate([arrival.past, arrival.new]))
+        rows, pairs = shard.split("validation")[arrived], np.zeros(2, np.int64)
         if arrived.any():
             model, batch = self._loaded(records, "validation", task, weights)
             log_odds = model.log_odds(batch.take(batch.lengths.new_tensor(np.flatnonzero(arrived))))
-            histogram = Histogram.of(log_odds, shard.labels[shard.split("validation")[arrived]])
-        return Answer(arrays={"histogram": histogram.table()})
+            histogram = Histogram.of(log_odds, shard.labels[rows])
+            pairs = pairs_within(shard.sites[rows], risk_bins(log_odds, len(rows)), shard.labels[rows])
+        return Answer(arrays={"histogram": histogram.table(), "pairs": pairs})
 
     def _score(self, records: Records, task: Task, weights: Arrays) -> Answer:
         min_cell = task.min_cell if self._deployed else 1

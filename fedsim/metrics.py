@@ -86,3 +86,18 @@ def log_loss(histogram: Histogram) -> float:
         return np.nan
     losses = summed_log_losses(histogram.log_odds, histogram.negatives, histogram.positives)
     return float(losses.sum() / histogram.size)
+
+
+def pairs_within(sites: Array, bins: Array, labels: Array) -> Array:
+    """Of the pairs of one site's stays with and without the outcome: those in the right order, and all.
+
+    Both are doubled, since a tie counts half. Their ratio is the within-site AUROC.
+    """
+    levels = int(bins.size) + 1
+    site = np.unique(sites, return_inverse=True)[1] * levels
+    place = site + np.unique(bins, return_inverse=True)[1]
+    others, site, place = np.sort(place[labels == 0]), site[labels == 1], place[labels == 1]
+    first, below, not_above, last = np.searchsorted(others, [site, place, place + 1, site + levels]).sum(
+        axis=1
+    )
+    return np.array([below + not_above - 2 * first, 2 * (last - first)], np.int64)

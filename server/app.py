@@ -62,6 +62,10 @@ def run_job(job: Job, grid: Grid) -> None:
         "without_model": without_model,
         "test_patients_left_out": {site: count for site, count in left_out.items() if count},
         "not_scored": sorted(set(job.nodes) - set(left_out)),  # sites that a quorum went on without
+        "validation_pairs": [
+            sum(int(final["validation_pairs"][part]) for final in scores[-1] if "validation_pairs" in final)
+            for part in (0, 1)
+        ],
         "stages": logs,
     }
     write_json(folder.log, {"format_version": JOB_FORMAT_VERSION, **log})

@@ -32,7 +32,7 @@ class Action(StrEnum):
     HEAD = "query.head"  # replies the site's own last layer
     FIT = "train.fit"  # replies `fitted`
     CONSOLIDATE = "train.consolidate"  # replies Consolidation
-    VALIDATE = "evaluate.validation"  # replies `histogram`
+    VALIDATE = "evaluate.validation"  # replies `histogram`, and `pairs` within sites
     SCORE = "evaluate.test"  # replies Scores, and `cells`: rows of CELL_COLUMNS
     # Replies Scores and, if that names a site, sums over the test stays: `stays`, `attention`, `confidence`,
     # and `members` as rows of site, prototype, stays, events.

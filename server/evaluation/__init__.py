@@ -13,20 +13,27 @@ from fedsim.server.sites import Reply, Sites
 
 
 def validation_histogram(sites: Sites, members: Sequence[str], task: Task, weights: Arrays) -> Histogram:
-    parts = []
+    return _validate(sites, members, task, weights)[0]
+
+
+def _validate(sites: Sites, members: Sequence[str], task: Task, weights: Arrays) -> tuple[Histogram, Array]:
+    """The pooled histogram, and the summed pairs within sites."""
+    parts, pairs = [], np.zeros(2, np.int64)
     for reply in sites.each(members, Query(Action.VALIDATE, task, weights)):
-        table = reply.arrays({"histogram": Form(np.int64, (None, 3))})["histogram"]
-        if (table[:, 1:] < 0).any() or (table[:, 1:].sum(axis=1) == 0).any():
+        arrays = reply.arrays({"histogram": Form(np.int64, (None, 3)), "pairs": Form(np.int64, (2,))})
+        table, (ordered, every) = arrays["histogram"], arrays["pairs"]
+        if (table[:, 1:] < 0).any() or (table[:, 1:].sum(axis=1) == 0).any() or not 0 <= ordered <= every:
             raise reply.refuse("impossible scores")
         parts.append(Histogram.from_table(table))
-    return Histogram.pooled(parts)
+        pairs += arrays["pairs"]
+    return Histogram.pooled(parts), pairs
 
 
 def assess(sites: Sites, members: Sequence[str], task: Task, weights: Arrays) -> tuple[Arrays, Arrays]:
     """Ends a stage. Returns the calibrated weights, and the arrays that `score_files` writes."""
     scores: Arrays = {}
     if weights:
-        weights, validation = _calibrate(sites, members, task, weights)
+        weights, validation, scores["validation_pairs"] = _calibrate(sites, members, task, weights)
         scores["validation"] = validation.table()
     threshold = weights.get("calibration.threshold", 0) * BINS_PER_LOG_ODDS
     for reply in sites.each(members, Query(Action.SCORE, task, weights)):
@@ -42,15 +49,21 @@ def assess(sites: Sites, members: Sequence[str], task: Task, weights: Arrays) ->
     return weights, scores
 
 
-def _calibrate(sites: Sites, members: Sequence[str], task: Task, weights: Arrays) -> tuple[Arrays, Histogram]:
-    """The calibrated weights, and their validation histogram."""
+def _calibrate(
+    sites: Sites, members: Sequence[str], task: Task, weights: Arrays
+) -> tuple[Arrays, Histogram, Array]:
+    """The calibrated weights, and their validation histogram and pairs."""
     if task.memory and not task.memory.learns_after_first_period and weights["calibration.fitted"]:
-        return weights, validation_histogram(sites, members, task, weights)
-    raw = validation_histogram(sites, members, task, weights | _calibration(slope=1.0, intercept=0.0))
+        return weights, *_validate(sites, members, task, weights)
+    raw, pairs = _validate(sites, members, task, weights | _calibration(slope=1.0, intercept=0.0))
     slope, intercept = fit_calibration(raw)
     histogram = calibrated(raw, slope, intercept)
     threshold = choose_threshold(histogram)
-    return weights | _calibration(slope=slope, intercept=intercept, threshold=threshold, fitted=1), histogram
+    return (
+        weights | _calibration(slope=slope, intercept=intercept, threshold=threshold, fitted=1),
+        histogram,
+        pairs,
+    )
 
 
 def _calibration(**buffers: float) -> Arrays:

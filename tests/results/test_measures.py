@@ -6,7 +6,7 @@ from scipy.special import expit
 from sklearn import metrics
 from sklearn.linear_model import LogisticRegression
 
-from fedsim.metrics import BINS_PER_LOG_ODDS, UNITS, UNSCORED, risk_bins
+from fedsim.metrics import BINS_PER_LOG_ODDS, UNITS, UNSCORED, pairs_within, risk_bins
 from fedsim.results.measures import MEASURES, Measures
 
 
@@ -71,3 +71,14 @@ def test_undefined_scores_are_empty():
     assert undefined(cells_of([0, 0, 1], [-2, 0, 1])) == {"calibration_slope"}  # separated
     assert undefined(cells_of([0, 0, 1], [0, 0, 0])) == {"calibration_slope"}  # one risk for all
     assert undefined(cells_of([0, 1, 0, 1], [-2, -1, 0, 1]).assign(bin=[UNSCORED, 1, 2, 3])) == set(MEASURES)
+
+
+@pytest.mark.parametrize("decimals", [0, 4])
+def test_pairs_within_sites_are_counted_as_one_by_one(decimals):
+    random = np.random.default_rng(0)
+    sites, labels = random.choice(list("abcdefghij"), 60), random.integers(2, size=60)
+    bins = risk_bins(random.normal(size=60).round(decimals), 60)
+    paired = (sites[:, None] == sites) & (labels[:, None] > labels)
+    doubled = 1 + np.sign(bins[:, None] - bins)
+    assert pairs_within(sites, bins, labels).tolist() == [doubled[paired].sum(), 2 * paired.sum()]
+    assert pairs_within(sites, bins, 0 * labels).tolist() == [0, 0]
