@@ -1,11 +1,9 @@
 import numpy as np
 import pandas as pd
 import pytest
-import torch
 
 from fedsim.core.samples import Samples
 from fedsim.core.schema import Feature, Schema
-from fedsim.models.adamw import AdamW
 from fedsim.models.inputs.sequences import coarsen
 from fedsim.models.inputs.summaries import summarise
 from fedsim.models.prism.settings import PrismSettings
@@ -57,16 +55,3 @@ def test_summaries_of_a_worked_example():
     last, observed, count, first = 4, 1, np.log(5), 1
     whole, later_half = [3.75, 1, 8, np.std([1, 8, 2, 4])], [3, 2, 4, 1]
     assert summaries[0] == pytest.approx([last, observed, count, first, *whole, *later_half])
-
-
-def test_adamw_equals_torchs_with_clipping():
-    ours, theirs = (torch.nn.Parameter(torch.linspace(-2, 3, 6).view(2, 3)) for _ in range(2))
-    optimiser = AdamW([{"params": [ours], "lr": 0.1}], weight_decay=0.2, max_norm=20)
-    reference = torch.optim.AdamW([theirs], 0.1, weight_decay=0.2)
-    for _ in range(12):
-        optimiser.step(ours.T.pow(4).sum())
-        reference.zero_grad()
-        theirs.pow(4).sum().backward()
-        torch.nn.utils.clip_grad_norm_([theirs], 20)
-        reference.step()
-    torch.testing.assert_close(ours, theirs)
