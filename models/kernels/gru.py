@@ -12,8 +12,6 @@ from fedsim.models.kernels.instructions import load, put, store, zero
 from fedsim.models.kernels.lanes import HAS_PAIRS, Block
 from fedsim.models.kernels.launch import LANES_DTYPE, Shape, block_count, launch, new_lanes, over_blocks
 
-_HALVED_FROM = 96  # the size from which the products outweigh the conversions
-
 
 def _forward(
     inputs: Array,
@@ -113,7 +111,7 @@ class Recurrence(torch.autograd.Function):
     def forward(ctx: Any, may_halve: bool, inputs: Tensor, *parameters: Tensor) -> Tensor:
         """`parameters` are the input's weight and the state's, and then their biases."""
         (steps, groups, input_size, samples), size = inputs.shape, parameters[1].shape[2]
-        ctx.halved = may_halve and HAS_PAIRS and size >= _HALVED_FROM
+        ctx.halved = may_halve and HAS_PAIRS
         weights = [torch.cat(parameters[first::2], 2) for first in (0, 1)]
         ctx.weights = [
             (each.bfloat16().view(torch.int16) if ctx.halved else each).numpy() for each in weights

@@ -55,12 +55,13 @@ class GroupedGRU(nn.Module):
         if inputs.shape[1:3] != self.input_weight.shape[::2]:  # the kernels check no bounds
             raise ValueError(f"these GRUs cannot read inputs of shape {tuple(inputs.shape)}")
         weights: tuple[Tensor, ...] = self.input_weight, self.state_weight, self.input_bias, self.state_bias
-        if kernels.can_take(inputs):
+        halved = self.may_halve and self.training and self.state_weight.shape[2] >= kernels.HALVED_FROM
+        if kernels.can_take(inputs, halved):
             from fedsim.models.kernels.gru import Recurrence
 
             if not torch.is_grad_enabled():  # a Function would still be told that gradients are needed
                 weights = tuple(weight.detach() for weight in weights)
-            states: Tensor = Recurrence.apply(self.may_halve and self.training, inputs, *weights)  # type: ignore[no-untyped-call]
+            states: Tensor = Recurrence.apply(halved, inputs, *weights)  # type: ignore[no-untyped-call]
             return states
         together = max(1, _LARGEST_JOINED_SIZE // self.state_weight.shape[2])
         parts = zip(inputs.split(together, 1), *(weight.split(together) for weight in weights), strict=True)

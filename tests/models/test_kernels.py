@@ -1,5 +1,6 @@
 """The compiled GRU and attention, against torch's own operations in double precision."""
 
+import functools
 import os
 import subprocess
 import sys
@@ -9,6 +10,8 @@ import pytest
 import torch
 
 from fedsim.compute import repeatable
+from fedsim.models import kernels
+from fedsim.models.kernels import launch
 from fedsim.models.kernels.lanes import HAS_PAIRS
 from fedsim.models.layers import grouped_gru
 from fedsim.models.layers.grouped_gru import GroupedGRU
@@ -139,3 +142,31 @@ def test_a_plain_processor_without_a_c_compiler_passes_too(tmp_path):
     result = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout
     assert any(tmp_path.rglob("gru._backward_8_*")), "the kernels were not compiled for eight lanes"
+
+
+@pytest.mark.parametrize("fault", ["no numba", "no backward kernel"])
+def test_stock_pytorch_takes_over_if_the_kernels_do_not_compile(fault, monkeypatch):
+    def forward_only(kernel, forms, compiled=launch._compiled):
+        if "backward" in kernel.__name__:
+            raise RuntimeError("LLVM IR parsing error")
+        return compiled(kernel, forms)
+
+    monkeypatch.setattr(kernels, "_compile", functools.cache(kernels._compile.__wrapped__))
+    if fault == "no numba":
+        for name in [name for name in sys.modules if name.startswith("fedsim.models.kernels.")]:
+            monkeypatch.delitem(sys.modules, name)
+        monkeypatch.setitem(sys.modules, "numba", None)
+    else:
+        monkeypatch.setattr(launch, "_compiled", forward_only)
+    arguments = attention_case(3, 4, 2, 5, 6)
+    expected = with_gradients(plain_attention(*arguments), arguments)
+    with pytest.warns(UserWarning, match="did not compile") as warned:
+        assert gru_error(*gru_case(3, 2, 4, 5, 6)) < 1e-5
+        assert largest_error(with_gradients(attend(*arguments), arguments), expected) < 1e-4
+    assert len(warned) == 1
+
+
+@pytest.mark.parametrize("halved", [False, True])
+def test_the_kernels_do_compile_here(halved):
+    """Or the tests above would compare stock PyTorch with itself."""
+    assert kernels.can_take(torch.zeros(1), halved)
