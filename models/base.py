@@ -1,9 +1,9 @@
 """The two kinds of model: those trained by gradient steps, and those fitted in one go."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -49,24 +49,11 @@ class Model(nn.Module, ABC):
 
     def weights(self) -> Arrays:
         """A copy of the whole state, preprocessing included."""
-        return {name: tensor.cpu().numpy().copy() for name, tensor in self._state().items()}
-
-    @cached_property
-    def _state_places(self) -> dict[str, tuple[Mapping[str, Any], str]]:
-        places: dict[str, tuple[Mapping[str, Any], str]] = {}
-        for name in self.state_dict():
-            path, _, key = name.rpartition(".")
-            owner = self.get_submodule(path)
-            places[name] = owner._parameters if key in owner._parameters else owner._buffers, key
-        return places
-
-    def _state(self) -> dict[str, Tensor]:
-        """`state_dict` without its walk over the modules, which costs a small site a tenth of its round."""
-        return {name: store[key].detach() for name, (store, key) in self._state_places.items()}
+        return {name: tensor.cpu().numpy().copy() for name, tensor in self.state_dict().items()}
 
     def learned_weights(self) -> Arrays:
         """The part of the state that local training changes."""
-        state = self._state().items()
+        state = self.state_dict().items()
         arrays = {
             name: part.cpu().numpy()
             for name, part in state
@@ -76,7 +63,7 @@ class Model(nn.Module, ABC):
 
     def load_weights(self, weights: Arrays, site: str | None = None) -> None:
         """With a site's own head, if the weights have one for it."""
-        state, weights = self._state(), for_site(weights, site)
+        state, weights = self.state_dict(), for_site(weights, site)
         if weights.keys() != state.keys() or any(weights[name].shape != state[name].shape for name in state):
             raise RuntimeError("these weights belong to another model")
         for name, tensor in state.items():

@@ -4,7 +4,6 @@ from typing import Any
 
 import click
 
-import fedsim.lazy_collector  # noqa: F401
 from fedsim.cli import deployment, report
 from fedsim.cli.data import data
 from fedsim.cli.run import run
