@@ -1,7 +1,8 @@
-"""A job with all that a worker needs to run it."""
+"""A study's jobs with all that a worker needs to run them, and each one's share of the processes."""
 
 import hashlib
 from collections import Counter
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -85,3 +86,26 @@ def _sharing_first_periods(assignments: list[Assignment], out: Path) -> list[Ass
         folder = out / SHARED_WORK / hashlib.sha256(start.encode()).hexdigest() if worthwhile else None
         shared.append(each.model_copy(update={"job": each.job.model_copy(update={"first_period": folder})}))
     return shared
+
+
+@dataclass(frozen=True)
+class ProcessShares:
+    on_ray: int  # jobs at once
+    site_actors: int  # for each job that asks several sites at once
+    cores: int  # for each job's kernels
+    gpu: float  # for each process
+    shared_disk: bool
+
+
+def divide(assignments: list[Assignment], processes: int, gpus: float, one_machine: bool) -> ProcessShares:
+    """Spare processes go to the jobs' sites, or else to their kernels. On one machine, the caller is one."""
+    federated = sum(each.parallel_sites > 1 for each in assignments)
+    busy = min(processes, sum(each.parallel_sites for each in assignments))
+    return ProcessShares(
+        on_ray=busy - one_machine,
+        site_actors=max(0, processes - len(assignments)) // max(1, federated),
+        cores=processes // busy if one_machine else 1,
+        # Ray counts in ten-thousandths.
+        gpu=10_000 // -(-busy // gpus) / 10_000 if assignments[0].device == "cuda" else 0,
+        shared_disk=one_machine,
+    )

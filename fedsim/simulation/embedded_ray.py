@@ -1,23 +1,31 @@
-"""A run's own Ray. It starts in the background, listens on loopback alone, and contacts no other host."""
+"""A run's own Ray. It starts in the background, listens on loopback alone, and contacts no other host.
+
+Ray runs in a process with a private home folder. A second process waits for the run to end, however it
+does, and then cleans up: after kill -9, Ray's agents would stay. Both run this file as a script.
+"""
 
 import logging
 import os
 import secrets
+import shutil
+import signal
 import site
 import subprocess
 import sys
 import tempfile
 import warnings
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from threading import Event
 
+import psutil
+
 from fedsim.core.offline import silence_flower, silence_ray
 
 _LONGEST_TEMPORARY_PATH = 20  # Ray's sockets lie below it, and a socket's whole path is limited to 103 bytes
-_MOST_WORKERS_AHEAD = 3  # Ray starts all or none ahead of need, and each takes 0.4 GB
+_OBJECT_STORE_BYTES = 100 * 2**20  # jobs map their data from disk, so little passes through it
 _SECONDS_BETWEEN_LOOKS = 0.05
 
 
@@ -69,15 +77,15 @@ def embedded_ray(workers: int) -> Iterator[EmbeddedRay]:
     with ExitStack() as stack:
         stack.callback(_reread_token)
         stack.enter_context(_environment(switches))
-        sweeper = subprocess.Popen(_script("sweeper", home), stdin=subprocess.PIPE, start_new_session=True)
-        stack.enter_context(sweeper)
+        cleaner = subprocess.Popen(_script("clean-up", home), stdin=subprocess.PIPE, start_new_session=True)
+        stack.enter_context(cleaner)
         head = stack.enter_context(_start_head(home, workers))
         stack.callback(head.kill)
         yield EmbeddedRay(home, head, stack)
 
 
-def _script(name: str, *arguments: object) -> list[str]:
-    return [sys.executable, "-P", str(Path(__file__).with_name(f"{name}.py")), *map(str, arguments)]
+def _script(role: str, argument: object) -> list[str]:
+    return [sys.executable, "-P", __file__, role, str(argument)]
 
 
 def _start_head(home: Path, workers: int) -> subprocess.Popen[bytes]:
@@ -88,13 +96,10 @@ def _start_head(home: Path, workers: int) -> subprocess.Popen[bytes]:
         **os.environ,
         "HOME": str(home),
         "PYTHONUSERBASE": site.getuserbase(),
-        "SPT_NOENV": "1",  # or renaming a process erases its environment, by which the sweeper knows it
-        "RAY_enable_worker_prestart": str(int(workers <= _MOST_WORKERS_AHEAD)),
-        "RAY_prestart_worker_first_driver": "0",
-        "RAY_preload_python_modules": "fedsim.lazy_collector,fedsim.simulation.ray_jobs",
+        "SPT_NOENV": "1",  # or renaming a process erases its environment, by which `_clean_up` knows it
     }
     with (home / "errors").open("w") as errors:
-        command = _script("ray_head", workers)
+        command = _script("head", workers)
         return subprocess.Popen(
             command, env=environment, stdout=errors, stderr=errors, start_new_session=True
         )
@@ -118,3 +123,44 @@ def _reread_token() -> None:
     if core := sys.modules.get("ray._raylet"):
         core.Config.initialize("")
         core.AuthenticationTokenLoader.instance().reset_cache()
+
+
+def _run_head(home: Path, workers: int) -> None:
+    import ray
+
+    ray.init(
+        "local",
+        num_cpus=workers,
+        object_store_memory=_OBJECT_STORE_BYTES,
+        include_dashboard=False,
+        _temp_dir=str(home),
+    )
+    (home / "address.partial").write_text(ray.get_runtime_context().gcs_address)
+    (home / "address.partial").rename(home / "address")
+    signal.pause()
+
+
+def _clean_up(home: str) -> None:
+    """Once its input closes, ends the processes that have this home, and removes it."""
+    sys.stdin.read()
+    while processes := _processes_at_home(home):
+        for process in processes:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+    shutil.rmtree(home, ignore_errors=True)
+
+
+def _processes_at_home(home: str) -> list[psutil.Process]:
+    found = []
+    for process in psutil.process_iter():
+        with suppress(psutil.Error):
+            if process.environ().get("HOME") == home:
+                found.append(process)
+    return found
+
+
+if __name__ == "__main__":
+    if sys.argv[1] == "head":
+        _run_head(Path.home(), int(sys.argv[2]))
+    else:
+        _clean_up(sys.argv[2])

@@ -19,10 +19,9 @@ from fedsim.results.run_folder import claimed
 from fedsim.results.tables import Results, write_tables
 from fedsim.results.terminal import show_cohort, show_results, showing_progress
 from fedsim.server.job import Job
-from fedsim.simulation.assignment import Assignment, Outcome, assign, prepare_cohorts
+from fedsim.simulation.assignment import Assignment, Outcome, assign, divide, prepare_cohorts
 from fedsim.simulation.cluster import already_joined, joined
 from fedsim.simulation.embedded_ray import EmbeddedRay
-from fedsim.simulation.shares import divide
 from fedsim.study.job_folder import SHARED_WORK
 from fedsim.study.record import RunRecord
 from fedsim.study.scenario import Scenario
@@ -91,14 +90,14 @@ def _execute(assignments: list[Assignment], machines: Machines) -> list[Outcome]
         processes = machines.jobs or max(1, int(cluster_size("CPU")))
         shares = divide(assignments, processes, cluster_size("GPU"), one_machine=False)
         return run_on_ray(partial(next, iter(assignments), None), shares, machines.import_folders)
-    from fedsim.simulation.this_machine import Team, run_alone
+    from fedsim.simulation.this_machine import JobQueue, run_alone
 
     gpus = torch.cuda.device_count() if assignments[0].device == "cuda" else 0
     cores = joblib.cpu_count()  # respects affinity and a container's quota
     processes = machines.jobs or min(cores, _MOST_DEFAULT_JOBS_PER_GPU * gpus or cores)
     shares = divide(assignments, processes, gpus, one_machine=True)
     if shares.on_ray and (machines.embedded_ray or already_joined()):
-        return Team(assignments, shares, machines.import_folders, machines.embedded_ray).run()
+        return JobQueue(assignments, shares, machines.import_folders, machines.embedded_ray).run()
     return run_alone(assignments, processes)
 
 

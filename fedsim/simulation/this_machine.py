@@ -9,10 +9,9 @@ from threading import Event
 import torch
 
 from fedsim.protocol.flower import Message
-from fedsim.simulation.assignment import Assignment, Outcome
+from fedsim.simulation.assignment import Assignment, Outcome, ProcessShares
 from fedsim.simulation.embedded_ray import EmbeddedRay
 from fedsim.simulation.grid import Courier, Request, answer_here
-from fedsim.simulation.shares import Shares
 from fedsim.simulation.worker import simulate
 
 
@@ -20,34 +19,34 @@ def run_alone(assignments: list[Assignment], cores: int) -> list[Outcome]:
     return [(each.job, simulate(each, cores=cores)) for each in assignments]
 
 
-class Team:
+class JobQueue:
     """`ray` is None if the caller has joined a Ray already."""
 
     def __init__(
         self,
         assignments: list[Assignment],
-        shares: Shares,
+        shares: ProcessShares,
         import_folders: tuple[Path, ...],
         ray: EmbeddedRay | None,
     ) -> None:
         self._waiting, self._shares = deque(assignments), shares
         self._import_folders, self._ray = import_folders, ray
         self._connected = Event()
-        self._called_off = Event()  # no job is left that Ray could take
+        self._no_job_left = Event()  # for Ray to take
         self._stopped = Event()  # nor are its running jobs wanted
 
     def run(self) -> list[Outcome]:
         outcomes, own = [], self._next()
         with ThreadPoolExecutor(1) as background, ExitStack() as stack:
             stack.callback(self._stopped.set)
-            stack.callback(self._called_off.set)
+            stack.callback(self._no_job_left.set)
             if own and own.device == "cuda":  # Ray fills the cards from the first
                 stack.enter_context(torch.cuda.device(torch.cuda.device_count() - 1))
             others = background.submit(self._run_on_workers)
             while own:
                 outcomes.append((own.job, self._simulate(own)))
                 own = self._next()
-            self._called_off.set()
+            self._no_job_left.set()
             return outcomes + others.result()
 
     def _next(self) -> Assignment | None:
@@ -56,7 +55,7 @@ class Team:
         return None
 
     def _run_on_workers(self) -> list[Outcome]:
-        if self._ray is not None and not self._ray.connect(self._called_off):
+        if self._ray is not None and not self._ray.connect(self._no_job_left):
             return []
         from fedsim.simulation.ray_jobs import run_on_ray
 
@@ -70,7 +69,7 @@ class Team:
             def courier(requests: list[Request]) -> list[Message]:
                 nonlocal with_actors
                 if with_actors is None and self._connected.is_set() and not self._waiting:
-                    from fedsim.simulation.site_actors import site_actors
+                    from fedsim.simulation.ray_jobs import site_actors
 
                     # One even without a spare core: it starts when another job ends.
                     count = min(max(1, self._shares.site_actors), assignment.parallel_sites - 1)

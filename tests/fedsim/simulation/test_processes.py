@@ -98,6 +98,9 @@ def test_two_jobs_give_the_same_files_as_one_and_stay_on_loopback(launcher, stud
     assert all(
         is_loopback(address) for socket in sockets for address in (socket.laddr, socket.raddr) if address
     )
+    # Without this file, Ray would ask the clouds' metadata addresses where it runs.
+    (raylet,) = launcher.running("raylet")
+    assert Path(raylet.environ()["HOME"], "ray_bootstrap_config.yaml").read_text() == "{}"
     assert "Synthetic data" in finish(process)
     assert differing_files(launcher.folder / "out") == []
     wait_for(lambda: not launcher.alive(), 30)

@@ -14,7 +14,7 @@ import fedsim
 from fedsim.cli import main
 from fedsim.core.storage import write_file
 from fedsim.results.run_folder import claimed
-from fedsim.simulation.mirror import Mirror, read_files, write_files
+from fedsim.simulation.cluster import Mirror, read_files, write_files
 from fedsim.study.record import RunRecord
 
 DOCS = Path(__file__).parents[3] / "docs"
