@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from fedsim.core.storage import open_private
 from fedsim.protocol.flower import Message, from_content, packed_content
 from fedsim.protocol.messages import Packet
 
@@ -45,7 +46,7 @@ class Audit:
             **details,
             "format_version": FORMAT_VERSION,
         }
-        with self._path.open("a", encoding="utf-8") as file:
+        with open_private(self._path) as file:
             file.write(json.dumps(entry) + "\n")
 
 

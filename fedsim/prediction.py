@@ -129,6 +129,6 @@ def _columns(path: Path) -> list[str]:
 
 def write_risks(path: Path, risks: pd.DataFrame) -> None:
     if path.suffix.lower() == ".csv":
-        write_csv(path, risks)
+        write_csv(path, risks, shared=False)
     else:
         write_file(path, risks.to_parquet(index=False))

@@ -36,7 +36,7 @@ class ModelCard(Settings):
 
 def save_model(folder: Path, card: ModelCard, weights: Arrays) -> None:
     write_json(folder / CARD_FILE, {"format_version": FORMAT_VERSION, **card.model_dump(mode="json")})
-    write_arrays(folder / WEIGHTS_FILE, weights)
+    write_arrays(folder / WEIGHTS_FILE, weights, shared=not card.model.holds_records)
 
 
 def open_model(folder: Path, site: str | None = None) -> tuple[ModelCard, Model]:

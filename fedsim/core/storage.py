@@ -1,11 +1,13 @@
-"""Files and folders that are either whole or absent, however a process ends."""
+"""Files and folders that are whole or absent, however a process ends, and by default their owner's alone."""
 
 import json
+import logging
 import os
 import shutil
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from io import TextIOWrapper
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +18,32 @@ from fedsim.core.arrays import Arrays
 from fedsim.core.errors import FedsimError
 
 PARTIAL_SUFFIX = ".partial"
+_OWNER_ONLY = 0o600
 
 
-def write_file(path: Path, content: bytes) -> None:
+def open_private(path: Path) -> TextIOWrapper:
+    """For appending to a log that its owner alone can read."""
+    path.touch(mode=_OWNER_ONLY)
+    path.chmod(_OWNER_ONLY)
+    return path.open("a", encoding="utf-8")
+
+
+class PrivateLog(logging.FileHandler):
+    """A traceback can quote a patient's record. The file appears with its first line."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path, delay=True)
+
+    def _open(self) -> TextIOWrapper:
+        return open_private(Path(self.baseFilename))
+
+
+def write_file(path: Path, content: bytes, *, shared: bool = False) -> None:
+    """Only a file that holds nothing about single patients may be `shared`, as the umask allows."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{os.getpid()}{PARTIAL_SUFFIX}")
+    partial.unlink(missing_ok=True)
+    partial.touch(mode=0o666 if shared else _OWNER_ONLY)
     partial.write_bytes(content)
     partial.replace(path)
 
@@ -32,6 +55,8 @@ def new_folder(path: Path) -> Iterator[Path]:
     partial = Path(tempfile.mkdtemp(prefix=f".{path.name}.", suffix=PARTIAL_SUFFIX, dir=path.parent))
     try:
         yield partial
+        for file in filter(Path.is_file, partial.rglob("*")):  # so that a copy is private too
+            file.chmod(_OWNER_ONLY)
         try:
             partial.rename(path)
         except OSError:
@@ -42,7 +67,7 @@ def new_folder(path: Path) -> Iterator[Path]:
 
 
 def write_json(path: Path, content: Mapping[str, Any]) -> None:
-    write_file(path, (json.dumps(content, indent=2, allow_nan=False) + "\n").encode())
+    write_file(path, (json.dumps(content, indent=2, allow_nan=False) + "\n").encode(), shared=True)
 
 
 def read_json(path: Path, format_version: int) -> dict[str, Any]:
@@ -68,8 +93,8 @@ def unpack_arrays(content: bytes) -> Arrays:
     return dict(sorted(safetensors.numpy.load(content).items()))
 
 
-def write_arrays(path: Path, arrays: Arrays) -> None:
-    write_file(path, pack_arrays(arrays))
+def write_arrays(path: Path, arrays: Arrays, *, shared: bool = False) -> None:
+    write_file(path, pack_arrays(arrays), shared=shared)
 
 
 def read_arrays(path: Path) -> Arrays:

@@ -5,6 +5,8 @@ from fedsim.core.offline import silence_flower
 silence_flower()
 
 import copy
+import functools
+import ssl
 import sys
 from base64 import b64decode, b64encode
 from collections.abc import Mapping
@@ -183,9 +185,14 @@ def build_bundle(files: Mapping[str, bytes]) -> bytes:
     return build_fab_from_files(files)[0]
 
 
-def become_superlink(arguments: list[str]) -> None:
-    """Runs the command `flower-superlink` in this process."""
+def become_superlink(arguments: list[str], certificate: str) -> None:
+    """Runs the command `flower-superlink` in this process, for holders of the certificate's key alone.
+
+    Flower takes runs from anyone who reaches its port, and has no option that asks for a certificate.
+    """
+    import uvicorn
     from flwr.superlink.cli import flower_superlink  # private, and slow to import
 
+    uvicorn.run = functools.partial(uvicorn.run, ssl_cert_reqs=ssl.CERT_REQUIRED, ssl_ca_certs=certificate)
     sys.argv = ["flower-superlink", *arguments]
     flower_superlink()

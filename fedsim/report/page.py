@@ -47,5 +47,5 @@ def write_report(folder: Path) -> Path:
         sections={title: blocks for title, section in _SECTIONS.items() if (blocks := list(section(run)))},
         exports={"md": ("Markdown", exports.markdown), "tex": ("LaTeX", exports.latex)},
     )
-    write_file(folder / REPORT_FILE, page.encode())
+    write_file(folder / REPORT_FILE, page.encode(), shared=True)
     return folder / REPORT_FILE

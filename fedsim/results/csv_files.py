@@ -10,10 +10,12 @@ _FORMULA = r"('*[=+\-@\t\r])"
 _TEXT_COLUMNS = ("arm", "reference", "trained_through", "site", "period", "group")
 
 
-def write_csv(path: Path, table: pd.DataFrame) -> None:
+def write_csv(path: Path, table: pd.DataFrame, *, shared: bool = True) -> None:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     write_file(
-        path, _replaced(table, f"^{_FORMULA}", r"'\1").to_csv(index=False, lineterminator="\n").encode()
+        path,
+        _replaced(table, f"^{_FORMULA}", r"'\1").to_csv(index=False, lineterminator="\n").encode(),
+        shared=shared,
     )
 
 

@@ -13,7 +13,7 @@ import pyarrow.parquet
 from fedsim.clients import app as clients
 from fedsim.compute import repeatable
 from fedsim.core.errors import FedsimError
-from fedsim.core.storage import read_arrays, write_file
+from fedsim.core.storage import PrivateLog, read_arrays, write_file
 from fedsim.data.cohort import ALL, Cohort, open_cohort
 from fedsim.models.randomness import seeded
 from fedsim.protocol.flower import Context, RecordDict
@@ -59,7 +59,7 @@ def simulate(assignment: Assignment, courier: Courier = answer_here, cores: int 
 @contextmanager
 def logging_to(path: Path) -> Iterator[None]:
     """Tracebacks go to the job's folder, not to the terminal."""
-    logger, handler = logging.getLogger("fedsim"), logging.FileHandler(path, encoding="utf-8", delay=True)
+    logger, handler = logging.getLogger("fedsim"), PrivateLog(path)
     logger.addHandler(handler)
     try:
         yield

@@ -14,6 +14,7 @@ from fedsim.clients.app import close_sites
 from fedsim.clients.audit import AUDIT_FILE
 from fedsim.compute import choose_device, repeatable
 from fedsim.core.errors import FedsimError
+from fedsim.core.storage import PrivateLog
 from fedsim.deployment.files import locked
 from fedsim.deployment.hospital.participation import Participation
 from fedsim.deployment.kits import SiteKit
@@ -76,7 +77,7 @@ class Node:
 def take_part(kit: SiteKit, policy: Policy, tell: Callable[[str], None]) -> None:
     device, node = choose_device(policy.device), Node(Connection(kit), tell)
     policy.out.mkdir(mode=0o700, parents=True, exist_ok=True)
-    errors = logging.FileHandler(policy.out / ERROR_FILE, encoding="utf-8", delay=True)
+    errors = PrivateLog(policy.out / ERROR_FILE)
     logging.basicConfig(handlers=[errors], format="%(asctime)s %(message)s")
     in_use = f"A client already runs in {policy.out}. Stop it, or leave it to its work."
     with locked(policy.out, in_use), repeatable(device, cores=None), node.connection.http:

@@ -75,6 +75,7 @@ class ServerKit:
         if certificate.public_key() != read_key(self.key_file).public_key():
             raise FedsimError(f"{self.key_file} does not belong to {CERTIFICATE_FILE}. Copy the kit again.")
         self.trust = trusting(certificate)
+        self.trust.load_cert_chain(self.certificate_file, self.key_file)  # which the SuperLink asks for
         self.address = Address.parse(self.roster().address, folder / ROSTER_FILE)
 
     def roster(self) -> Roster:

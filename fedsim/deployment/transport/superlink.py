@@ -1,4 +1,4 @@
-"""Starts, watches and stops Flower's SuperLink. It listens on loopback alone, behind the gateway."""
+"""Starts, watches and stops Flower's SuperLink. It listens on loopback, for the coordinator's key alone."""
 
 import os
 import socket
@@ -122,7 +122,7 @@ def running_superlink(kit: ServerKit) -> Iterator[SuperLink]:
         "ssl-keyfile": kit.key_file,
         "isolation": "process",  # so that it launches nothing for a submitted run
     }
-    command = [sys.executable, "-P", "-m", __name__, "--enable-supernode-auth"]
+    command = [sys.executable, "-P", "-m", __name__, str(kit.certificate_file), "--enable-supernode-auth"]
     command += [f"--{name}={value}" for name, value in options.items()]
     with (
         log.open("wb") as output,
@@ -158,4 +158,4 @@ def _end_with_parent() -> None:
 
 if __name__ == "__main__":  # the SuperLink, as a process that ends with its parent, however that ends
     threading.Thread(target=_end_with_parent, daemon=True).start()
-    flower.become_superlink(sys.argv[1:])
+    flower.become_superlink(sys.argv[2:], certificate=sys.argv[1])

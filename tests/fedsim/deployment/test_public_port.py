@@ -15,7 +15,7 @@ from fedsim.core.errors import FedsimError
 from fedsim.deployment.coordinator.grid import LinkGrid
 from fedsim.deployment.coordinator.host import hosting, send_results
 from fedsim.deployment.hospital.participation import Participation
-from fedsim.deployment.kits import SiteKit
+from fedsim.deployment.kits import ServerKit, SiteKit
 from fedsim.deployment.kits.credentials import new_key
 from fedsim.deployment.kits.enrolment import add_sites, found_federation, revoke_sites
 from fedsim.deployment.kits.policy import Policy
@@ -146,9 +146,22 @@ def test_a_run_cannot_be_submitted_over_the_public_port(consortium, host):
     assert {connection.http.post(path, headers=headers).status_code for path in closed} == {404}
 
 
-def test_the_superlink_listens_on_loopback_alone(host):
+def test_the_superlink_listens_on_loopback_and_serves_the_coordinators_key_alone(consortium, host, tmp_path):
     sockets = psutil.Process(host.link.process.pid).net_connections()
-    assert {each.laddr.ip for each in sockets if each.status == psutil.CONN_LISTEN} == {"127.0.0.1"}
+    (port,) = [each.laddr for each in sockets if each.status == psutil.CONN_LISTEN]
+    assert port.ip == "127.0.0.1"
+    found_federation(tmp_path / "other", consortium.address, ["north"])
+    other, with_other_key = ServerKit(tmp_path / "other/server"), consortium.kit("north").trust
+    with_other_key.load_cert_chain(other.certificate_file, other.key_file)
+
+    def submit(trust):
+        with httpx.Client(base_url=f"https://{port.ip}:{port.port}", verify=trust) as http:
+            return flower.START_RUN.call(http, fab={"content": flower.build_bundle(superlink.BUNDLE_FILES)})
+
+    for trust in (consortium.kit("north").trust, with_other_key):
+        with pytest.raises(httpx.TransportError):
+            submit(trust)
+    host.link.call(flower.STOP_RUN, run_id=submit(consortium.server_kit().trust).run_id)
 
 
 def test_a_body_over_the_limit_is_refused(consortium, monkeypatch):
