@@ -113,7 +113,7 @@ class Study:
         return [*self.network.inside(host), *mounts, "setpriv", "--bounding-set=-all", "--inh-caps=-all"]
 
     def start(self, host):
-        arguments = ["client", "--kit", "kit", "--data", "shard", "--device", "cpu"]
+        arguments = ["client", "--kit", "kit", "--data", "shard", "--device", "cpu", "--approve", "any"]
         if host == "server":
             arguments = [
                 "server",

@@ -21,18 +21,19 @@ from pathlib import Path
 import psutil
 from cryptography.hazmat.primitives import serialization
 
+from fedsim.clients.audit import Audit
 from fedsim.core.schema import Schema
 from fedsim.data.cohort import Provenance
 from fedsim.deployment.coordinator.grid import LinkGrid
 from fedsim.deployment.coordinator.host import hosting
-from fedsim.deployment.hospital.audit import Audit
-from fedsim.deployment.hospital.client import Node
+from fedsim.deployment.coordinator.members import Members
+from fedsim.deployment.hospital.client import Node, give_key
 from fedsim.deployment.kits import ServerKit, SiteKit
 from fedsim.deployment.kits.enrolment import found_federation
 from fedsim.deployment.transport.connection import Connection
 from fedsim.deployment.transport.superlink import BUNDLE_FILES, free_port
 from fedsim.protocol.flower import Context, RecordDict  # which also turns Flower's telemetry off
-from fedsim.protocol.handshake import Introduction, Offer
+from fedsim.protocol.handshake import Introduction, Proposal
 from fedsim.study.arm import Deployment
 
 NODES = {"north": 2, "south": 3}
@@ -114,14 +115,18 @@ def time_fedsim(folder, kit, rounds):
     import deployment_echo
 
     result = folder / "fedsim.json"
-    offer = Offer(study="0" * 16, scenario="echo", site="", min_cell=5, data={}, files=())
+    proposal = Proposal(
+        study="0" * 16, scenario="echo", data={}, files=(), arms={}, seeds=(0,), min_cell=5, quorum=None
+    )
+    members = Members(proposal, list(NODES), folder / "out")
     rules = Deployment(wait_minutes=PATIENCE_SECONDS / 60)
     with ExitStack() as stack:
-        host = stack.enter_context(hosting(kit, kit.address, offer, list(NODES), rules, lambda _line: None))
+        host = stack.enter_context(hosting(kit, kit.address, members, rules, lambda _line: None))
         for site in NODES:
             command = [sys.executable, __file__, "--site", kit.folder.with_name(site)]
             stack.enter_context(running(command, folder / f"fedsim-{site}.log"))
-        host.gather(list(NODES))
+        host.gather_keys()
+        host.gather_approvals()
         with host.link.new_run() as run:
             context = Context(run.id, 1, {}, RecordDict(), {"rounds": rounds, "result": str(result)})
             deployment_echo.server(LinkGrid(run, host.waiter, NODES), context)
@@ -133,19 +138,29 @@ def be_site(kit):
     import deployment_echo
 
     connection = Connection(SiteKit(kit))
-    study = connection.offer().study
+    give_key(connection, kit, connection.offer())
+    until(lambda: not connection.offer().awaited)
+    proposal = connection.offer().proposal
     introduction = Introduction(
-        study=study,
+        approved=proposal.fingerprint,
         features=Schema(series=(), max_length=1),
         periods=("all",),
         provenance=Provenance(data="simulated", sites="simulated", periods=None, notes={}),
         min_cell=5,
+        own_scores=True,
         device="cpu",
         torch="",
     )
     connection.join(introduction.model_dump_json().encode())
     context = Context(0, connection.node, {}, RecordDict(), {})
-    Node(connection, print).serve(lambda request: deployment_echo.client(request, context), Audit(kit, study))
+    audit = Audit(kit, proposal.study)
+
+    def answer(request):
+        reply = deployment_echo.client(request, context)
+        audit.reply(request, reply)
+        return reply
+
+    Node(connection, print).serve(answer)
 
 
 def main():

@@ -20,8 +20,8 @@ class Audit:
     def __init__(self, folder: Path, study: str) -> None:
         self._path, self._study = folder / AUDIT_FILE, study
 
-    def introduction(self, sent: bytes) -> None:
-        self._write("introduction", {"fields": json.loads(sent)}, sent)
+    def introduction(self, kind: str, sent: bytes) -> None:
+        self._write(kind, {"fields": json.loads(sent)}, sent)
 
     def reply(self, request: Message, reply: Message) -> None:
         kind, asked = request.metadata.message_type, occasion(request)

@@ -52,10 +52,10 @@ class Release:
 
         return self._reply(request, packet)
 
-    def introduce(self, introduction: Settings) -> bytes:
+    def introduce(self, introduction: Settings, kind: str = "introduction") -> bytes:
         sent = introduction.model_dump_json().encode()
         if self.audit is not None:
-            self.audit.introduction(sent)
+            self.audit.introduction(kind, sent)
         return sent
 
     def _reply(self, request: Message, packet: Callable[[], Packet]) -> Message:

@@ -1,4 +1,4 @@
-"""`fedsim federation`, `server`, `client`, `doctor` and `data split`"""
+"""`fedsim federation`, `server`, `client`, `doctor`, `audit` and `data split`"""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -122,7 +122,12 @@ def server(
 
 @click.command()
 @_site_options
-def client(kit: Path, **choices: str | None) -> None:
+@click.option(
+    "--approve",
+    metavar="FINGERPRINT|any",
+    help="The study to take part in; 'any' is for trials. Default: ask at the terminal.",
+)
+def client(kit: Path, approve: str | None, **choices: str | None) -> None:
     """Take part in the coordinator's study as one hospital, until it ends.
 
     Running the same command again resumes it.
@@ -134,23 +139,37 @@ def client(kit: Path, **choices: str | None) -> None:
     click.echo(f"Site {opened.site}, reading {policy.data_path}")
     from fedsim.deployment.hospital.client import take_part
 
-    take_part(opened, policy, click.echo)
+    take_part(opened, policy, click.echo, approve)
 
 
 @click.command()
 @_site_options
 def doctor(kit: Path, **choices: str | None) -> None:
-    """Check a hospital's kit, connection, data and GPU, and name each fix."""
+    """Check a hospital's kit, connection, data and GPU, name each fix, and show the study on offer."""
     from fedsim.deployment.hospital.doctor import Doctor
     from fedsim.deployment.kits.policy import read_policy
 
     marks = {True: ("ok  ", "green"), False: ("FAIL", "red"), None: ("--  ", "yellow")}
-    healthy = True
-    for finding in Doctor(kit, lambda: read_policy(kit, **choices)).examine():
+    healthy, examiner = True, Doctor(kit, lambda: read_policy(kit, **choices))
+    for finding in examiner.examine():
         click.echo(f"{click.style(*marks[finding.passed])} {finding.check:<11}{finding.text}")
         healthy = healthy and bool(finding.passed)
+    for text in examiner.account:
+        click.echo(f"\n{text}")
     if not healthy:
         raise click.exceptions.Exit(1)
+
+
+@click.command()
+@click.option("--kit", metavar="DIR", type=_FOLDER, required=True, help="This hospital's kit.")
+@click.option("--out", metavar="DIR", help="The client's work folder. Default: the policy's.")
+def audit(kit: Path, out: str | None) -> None:
+    """Sum up in plain words what a hospital has approved and sent."""
+    from fedsim.deployment.hospital.audit_summary import summarise
+    from fedsim.deployment.kits.policy import read_policy
+
+    for line in summarise(read_policy(kit, out=out).out):
+        click.echo(line)
 
 
 @data_group.command()
@@ -167,4 +186,4 @@ def split(scenario: str, data: str | None, out: Path, overrides: dict[str, Any])
         click.echo(f"{site}: {stays:,} stays in {folder}")
 
 
-COMMANDS: list[click.Command] = [federation, server, client, doctor]
+COMMANDS: list[click.Command] = [federation, server, client, doctor, audit]

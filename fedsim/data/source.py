@@ -127,6 +127,10 @@ class Source(Settings):
         """The settings without this machine's paths."""
         return self.model_dump(mode="json", exclude={"path", *self.named_files()})
 
+    def columns(self) -> list[str] | None:
+        """All that the scenario chooses to read, for a hospital to approve. None if the source fixes it."""
+        return None
+
     @property
     def named_groupings(self) -> list[str]:
         return [name for name in (self.sites.by, self.periods.by) if name is not None]

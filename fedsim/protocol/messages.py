@@ -50,6 +50,7 @@ class Fault(IntEnum):
     OUT_OF_MEMORY = 101
     STATE_LOST = 102
     DIVERGED = 103
+    NOT_APPROVED = 110
 
 
 FAULT_CAUSES = {
@@ -57,6 +58,7 @@ FAULT_CAUSES = {
     Fault.OUT_OF_MEMORY: "ran out of memory. Lower the model's batch_size or --jobs",
     Fault.STATE_LOST: "no longer has what it kept from the previous period. Restore it, or start a new run",
     Fault.DIVERGED: "computed risks that are not numbers. Lower the model's learning_rate",
+    Fault.NOT_APPROVED: "refused a request that is not part of the study that it approved",
 }
 
 

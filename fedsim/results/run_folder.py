@@ -9,7 +9,7 @@ from filelock import FileLock, Timeout
 
 from fedsim.core.errors import FedsimError
 from fedsim.core.storage import PARTIAL_SUFFIX, read_json
-from fedsim.study.job_folder import JOB_FORMAT_VERSION, JobFolder
+from fedsim.study.job_folder import JOB_FORMAT_VERSION, MEMBERS_FILE, JobFolder
 from fedsim.study.record import RECORD_FILE, RunRecord
 
 _LOCK_FILE = ".lock"
@@ -49,7 +49,10 @@ def _refuse_other_content(folder: Path, record: RunRecord) -> None:
             raise FedsimError(
                 f"{folder} holds a run with other {', '.join(differing)}. Choose another --out."
             )
-    elif any(path.name != _LOCK_FILE and path.suffix != PARTIAL_SUFFIX for path in folder.iterdir()):
+    elif any(
+        path.name not in (_LOCK_FILE, MEMBERS_FILE) and path.suffix != PARTIAL_SUFFIX
+        for path in folder.iterdir()
+    ):
         raise FedsimError(
             f"{folder} holds files that are not a fedsim run. Give --out a new or empty folder."
         )

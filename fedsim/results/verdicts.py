@@ -163,6 +163,7 @@ def caveats(results: Results, record: RunRecord) -> list[str]:
         (f"Too small to train ({limit} training patients)", never),
         (f"Sat out some periods ({limit} training patients; how many periods)", waited),
         (f"{counted(sum(left_out.values()), 'test patient')} left out, at sites with {limit}", [*left_out]),
+        ("A quorum began the study without", record.deployment.left_out if record.deployment else []),
         ("A quorum went on without (requests missed; see missed.json)", missed),
         ("Did not answer, so their test patients are missing from the scores", absent),
     ]

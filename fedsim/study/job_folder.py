@@ -7,6 +7,7 @@ from urllib.parse import quote
 JOB_FORMAT_VERSION = 1
 SHARED_WORK = "work"  # checkpoints that several jobs use, removed when the run ends
 REPORT_FILE = "report.html"
+MEMBERS_FILE = "members.json"  # of a deployment, which writes it before the run begins
 # In a deployment's scores, the period and the subgroup of stays whose own has too few patients.
 MERGED_PERIODS, WITHHELD = "(merged)", "(withheld)"
 

@@ -98,6 +98,8 @@ class DeploymentNotes(Stored):
     sites: dict[str, Options]  # the terms on which each has joined
     served: list[str]  # the sites that have their models
     skipped_arms: list[str] = Field(default=[])
+    fingerprints: list[str] = Field(default=[])  # of each proposal that it has run under
+    left_out: list[str] = Field(default=[])  # enrolled sites that a quorum began without
     missed: dict[str, int] = Field(default={})  # requests, by site
 
 

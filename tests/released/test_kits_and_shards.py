@@ -14,8 +14,8 @@ from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption,
 
 PATIENCE = 300  # seconds; only a hang takes this long
 CLIENTS = [
-    "client --kit kits/North --data shards/North",
-    "client --kit kits/South",  # its policy names its own files
+    "client --kit kits/North --data shards/North --approve any",
+    "client --kit kits/South --approve any",  # its policy names its own files
 ]
 
 

@@ -5,13 +5,14 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from fedsim.core.storage import read_arrays
+from fedsim.deployment.coordinator.members import Members
 from fedsim.deployment.coordinator.reception import Reception
 from fedsim.deployment.coordinator.waiting import PendingRequest, Waiter
 from fedsim.deployment.kits import Address, ServerKit
 from fedsim.deployment.transport.gateway import listen, serving
 from fedsim.deployment.transport.superlink import SuperLink, running_superlink
 from fedsim.protocol.flower import Message, to_content
-from fedsim.protocol.handshake import Closing, Delivery, Dismissal, Offer
+from fedsim.protocol.handshake import Closing, Delivery, Dismissal, Introduction
 from fedsim.protocol.messages import Packet
 from fedsim.saved_model import WEIGHTS_FILE
 from fedsim.server.job import Job
@@ -24,24 +25,32 @@ class Host:
     reception: Reception
     waiter: Waiter
 
-    def gather(self, members: Sequence[str]) -> None:
-        sessions = self.reception.presence.sessions
-        self.waiter.wait(len(members), lambda: [site for site in members if site not in sessions], "to join")
+    def gather_keys(self) -> list[str]:
+        """Returns the sites that a quorum leaves out of the study."""
+        members = self.reception.members
+        self.waiter.wait(len(members.sites), members.awaited, "to give a key")
+        return self.reception.leave_out_awaited()
+
+    def gather_approvals(self) -> dict[str, Introduction]:
+        sites, sessions = self.reception.members.sites, self.reception.presence.sessions
+
+        def wait() -> None:
+            self.waiter.wait(len(sites), lambda: set(sites) - set(sessions), "to approve the study and join")
+
+        wait()
+        self.reception.fix_keys()
+        wait()  # in case a key changed at the last moment
+        return {site: session.introduction for site, session in dict(sessions).items()}
 
 
 @contextmanager
 def hosting(
-    kit: ServerKit,
-    address: Address,
-    offer: Offer,
-    members: Sequence[str],
-    rules: Deployment,
-    tell: Callable[[str], None],
+    kit: ServerKit, address: Address, members: Members, rules: Deployment, tell: Callable[[str], None]
 ) -> Iterator[Host]:
     with listen(address) as listener, running_superlink(kit) as link:
-        reception = Reception(kit, link, offer, members, tell)
+        reception = Reception(kit, link, members, tell)
         with serving(listener, kit, reception):
-            tell(f"Listening on {Address(*listener.getsockname()[:2])} for {', '.join(members)}.")
+            tell(f"Listening on {Address(*listener.getsockname()[:2])} for {', '.join(members.sites)}.")
             yield Host(link, reception, Waiter(rules, kit, link, reception.presence, tell))
 
 

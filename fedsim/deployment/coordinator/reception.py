@@ -3,23 +3,27 @@
 import functools
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from http import HTTPStatus
+from typing import TypeVar
 
 import httpx
 from pydantic import ValidationError
 
 from fedsim.data.cohort import Description
 from fedsim.deployment.coordinator.agreement import objection
+from fedsim.deployment.coordinator.members import Members
 from fedsim.deployment.coordinator.waiting import Presence, RequestState, Session
 from fedsim.deployment.kits import Enrolment, ServerKit
 from fedsim.deployment.transport.gateway import Refusal
 from fedsim.deployment.transport.superlink import Stopped, SuperLink
 from fedsim.protocol import flower, handshake
 from fedsim.protocol.flower import Endpoint, Signature
-from fedsim.protocol.handshake import Introduction, Offer, printable, software
+from fedsim.protocol.handshake import Introduction, MaskingKey, printable, software
+
+Sent = TypeVar("Sent", MaskingKey, Introduction)
 
 
 @dataclass(frozen=True)
@@ -27,24 +31,25 @@ class Caller:
     key: Enrolment
     headers: Mapping[str, str]
 
+    @property
+    def replies(self) -> int:
+        count = self.headers.get(handshake.REPLIES_HEADER, "")
+        return int(count) if count.isdecimal() else 0
+
 
 class Reception:
     def __init__(
-        self,
-        kit: ServerKit,
-        link: SuperLink,
-        offer: Offer,
-        members: Sequence[str],
-        tell: Callable[[str], None],
+        self, kit: ServerKit, link: SuperLink, members: Members, tell: Callable[[str], None]
     ) -> None:
-        self.presence = Presence()
+        self.presence, self.members = Presence(), members
         self._study: Description | None = None
-        self._kit, self._link, self._offer, self._members, self._tell = kit, link, offer, members, tell
+        self._kit, self._link, self._tell, self._software = kit, link, tell, software()
         self._tell_once = functools.lru_cache(tell)
         self._register, self._joining = functools.cache(link.register), threading.Lock()
         self._replaced: set[str] = set()
         self._services: dict[str, Callable[[Caller, bytes], bytes]] = {
             handshake.OFFER_PATH: self._make_offer,
+            handshake.KEY_PATH: self._take_key,
             handshake.JOIN_PATH: self._join,
             flower.NODE_HEARTBEAT.path: self._heartbeat,
             flower.PULL_REQUESTS.path: self._poll,
@@ -57,16 +62,27 @@ class Reception:
             raise Refusal(HTTPStatus.NOT_FOUND, "this port serves enrolled sites only, and accepts no runs.")
         return functools.partial(self._services[path], Caller(self._authenticate(headers), headers))
 
+    def leave_out_awaited(self) -> list[str]:
+        """Masks need the key of everyone who will ever take part."""
+        with self._joining:
+            left_out, self.members.sites = self.members.awaited(), list(self.members.proposal.keys)
+        return left_out
+
+    def fix_keys(self) -> None:
+        with self._joining:
+            self.members.begun = True
+
     def settle(self, study: Description) -> None:
         """From now on, only sites whose data fits take part."""
         with self._joining:
             self._study = study
             for site, session in list(self.presence.sessions.items()):
                 if objection(study, session.introduction):
-                    del self.presence.sessions[site]  # it will join again, and hear why not
+                    self.presence.drop(site)  # it will join again, and hear why not
 
     def close(self) -> None:
         self.presence.close()
+        self.members.save()
 
     def _authenticate(self, headers: Mapping[str, str]) -> Enrolment:
         try:
@@ -83,15 +99,17 @@ class Reception:
             raise self._refuse(
                 key, "its key has been revoked. Only a new kit from the coordinator will work."
             )
-        if theirs != software():
-            raise self._refuse(key, f"it runs {theirs}, and the coordinator {software()}. Install the same.")
+        if theirs != self._software:
+            raise self._refuse(
+                key, f"it runs {theirs}, and the coordinator {self._software}. Install the same."
+            )
         if not -flower.MOST_SECONDS_BEHIND < ahead < flower.MOST_SECONDS_AHEAD:
             side = "ahead of" if ahead > 0 else "behind"
             raise self._refuse(
                 key, f"its clock is {abs(ahead):.0f} s {side} the coordinator's. Set both by NTP."
             )
-        if key.site not in self._members:
-            raise self._refuse(key, "it was added after this study began. It can take part in the next.")
+        if key.site not in self.members.sites:
+            raise self._refuse(key, "this study began without it. It can take part in the next.")
         return key
 
     def _refuse(self, key: Enrolment, reason: str) -> Refusal:
@@ -99,17 +117,44 @@ class Reception:
         return Refusal(HTTPStatus.FORBIDDEN, reason)
 
     def _make_offer(self, caller: Caller, _body: bytes) -> bytes:
-        return self._offer.model_copy(update={"site": caller.key.site}).model_dump_json().encode()
+        with self._joining:
+            return self.members.offer(caller.key.site).model_dump_json().encode()
+
+    def _read(self, kind: type[Sent], caller: Caller, body: bytes) -> Sent:
+        try:
+            return kind.model_validate_json(body)
+        except ValidationError:
+            raise self._refuse(caller.key, "its handshake cannot be read. Install fedsim again.") from None
+
+    def _take_key(self, caller: Caller, body: bytes) -> bytes:
+        """Until the study begins, a site may change its key, and everyone must then approve again."""
+        site, given = caller.key.site, self._read(MaskingKey, caller, body)
+        self._token(caller)
+        with self._joining:
+            if given.study != self.members.proposal.study or site not in self.members.sites:
+                raise _changed()
+            if reason := self.members.objection_to_key(site, given.key):
+                raise self._refuse(caller.key, reason)
+            earlier = self.members.proposal.keys.get(site)
+            if earlier != given.key:
+                self.members.take_key(site, given.key)
+                self._tell(
+                    f"{site} has given {'a new key, so the fingerprint changes' if earlier else 'its key'}."
+                )
+                if session := self.presence.sessions.get(site):
+                    self._replaced.add(session.token)
+                for joined in list(self.presence.sessions):
+                    self.presence.drop(joined)
+        return b""
 
     def _join(self, caller: Caller, body: bytes) -> bytes:
         site, token = caller.key.site, self._token(caller)
-        try:
-            introduction = Introduction.model_validate_json(body)
-        except ValidationError:
-            raise self._refuse(caller.key, "its introduction cannot be read. Install fedsim again.") from None
-        if introduction.study != self._offer.study:
-            raise Refusal(HTTPStatus.UNAUTHORIZED, "the study on offer has changed.")
+        introduction = self._read(Introduction, caller, body)
         with self._joining:
+            if self.members.awaited() or introduction.approved != self.members.proposal.fingerprint:
+                raise _changed()
+            if reason := self.members.objection_to_replies(site, caller.replies):
+                raise self._refuse(caller.key, reason)
             if self._study and (reason := objection(self._study, introduction)):
                 raise self._refuse(caller.key, reason)
             try:
@@ -160,6 +205,7 @@ class Reception:
         # The SuperLink believes the sender that a reply names.
         if [reply.src_node_id for reply in replies] != [session.node]:
             raise self._refuse(caller.key, "it replied in another site's name.")
+        self.members.note_replies(caller.key.site, caller.replies)
         # A reply that comes too late, or that the SuperLink turns down, is dropped. If it is still needed,
         # the site's next poll shows that.
         if (request := replies[0].reply_to_message_id) == session.request:
@@ -177,6 +223,10 @@ class Reception:
             )
         except httpx.HTTPError:
             raise _unavailable() from None
+
+
+def _changed() -> Refusal:
+    return Refusal(HTTPStatus.UNAUTHORIZED, "the study on offer has changed.")
 
 
 def _unavailable() -> Refusal:

@@ -18,18 +18,20 @@ from fedsim.data.cohort import Description
 from fedsim.deployment.coordinator.agreement import agree
 from fedsim.deployment.coordinator.grid import LinkGrid
 from fedsim.deployment.coordinator.host import Host, hosting, send_results
+from fedsim.deployment.coordinator.members import Members
 from fedsim.deployment.coordinator.waiting import MISSED_FILE, Absences, SitesMissing
 from fedsim.deployment.files import require_unused
 from fedsim.deployment.kits import Address, ServerKit
 from fedsim.deployment.transport.superlink import Stopped
 from fedsim.protocol.flower import SUPERLINK_NODE, Context, RecordDict
-from fedsim.protocol.handshake import Offer, printable
+from fedsim.protocol.handshake import Proposal, printable
 from fedsim.report.page import write_report
 from fedsim.results.run_folder import claimed
 from fedsim.results.tables import write_tables
 from fedsim.results.terminal import say, show_results, showing_progress
 from fedsim.server import app as server
 from fedsim.server.job import Job, plan_jobs
+from fedsim.study.job_folder import MEMBERS_FILE
 from fedsim.study.record import RECORD_FILE, DeploymentNotes, RunRecord
 from fedsim.study.scenario import Scenario
 
@@ -54,13 +56,16 @@ class Coordinator:
         self._record: RunRecord
 
     def run(self, address: Address) -> None:
-        members = self._members()
+        proposal = Proposal.of(self._scenario, self._notes.study)
+        members = Members(proposal, self._sites(), self._out, begun=self._cohort is not None)
+        self._notes.study = members.proposal.study
         with ExitStack() as stack:
             if self._cohort is not None:
                 stack.enter_context(claimed(self._out, self._new_record(self._cohort)))
-            rules = self._scenario.deployment
-            host = stack.enter_context(hosting(self._kit, address, self._offer(), members, rules, self._tell))
-            cohort = self._cohort or self._handshake(host, members)
+            host = stack.enter_context(
+                hosting(self._kit, address, members, self._scenario.deployment, self._tell)
+            )
+            cohort = self._handshake(host, members)
             host.reception.settle(cohort)
             if self._cohort is None:
                 stack.enter_context(claimed(self._out, self._new_record(cohort)))
@@ -68,11 +73,11 @@ class Coordinator:
             jobs, absences = plan_jobs(self._scenario, cohort, self._out.resolve()), Absences(self._out)
             failures = self._train(host, jobs, absences)
             self._conclude(host, absences, failures)
-            self._end(host, members, jobs, list(failures))
+            self._end(host, members.sites, jobs, list(failures))
         if failures:
             raise FedsimError("\n".join(failures.values()))
 
-    def _members(self) -> list[str]:
+    def _sites(self) -> list[str]:
         members = list(self._cohort.sites) if self._cohort else self._kit.roster().sites
         quorum = self._scenario.deployment.quorum
         if not members:
@@ -83,23 +88,17 @@ class Coordinator:
             )
         return members
 
-    def _offer(self) -> Offer:
-        scenario = self._scenario
-        return Offer(
-            study=self._notes.study,
-            scenario=scenario.name,
-            site="",
-            min_cell=scenario.min_cell,
-            data=scenario.data.portable(),
-            files=tuple(scenario.data.named_files()),
+    def _handshake(self, host: Host, members: Members) -> Description:
+        if self._cohort is None:
+            self._notes.left_out = host.gather_keys()
+        self._tell(f"The study's fingerprint is {members.proposal.fingerprint}.")
+        cohort = self._cohort or agree(
+            members.sites, host.gather_approvals(), self._scenario.data.periods.order
         )
-
-    def _handshake(self, host: Host, members: list[str]) -> Description:
-        host.gather(members)
-        introductions = {
-            site: session.introduction for site, session in dict(host.reception.presence.sessions).items()
-        }
-        return agree(members, introductions, self._scenario.data.periods.order)
+        self._notes.fingerprints = list(
+            dict.fromkeys([*self._notes.fingerprints, members.proposal.fingerprint])
+        )
+        return cohort
 
     def _new_record(self, cohort: Description) -> RunRecord:
         self._record = RunRecord.begin(self._scenario, cohort, _DEVICE, self._invocation)
@@ -185,7 +184,8 @@ def _deployable(scenario: Scenario, skipped: list[str]) -> Scenario:
 
 def _begun_study(out: Path, scenario: Scenario) -> tuple[Description | None, DeploymentNotes | None]:
     if not (out / RECORD_FILE).exists():
-        require_unused(out)
+        if not (out / MEMBERS_FILE).exists():
+            require_unused(out)
         return None, None
     record = RunRecord.read(out)
     if record.deployment is None:
@@ -193,6 +193,11 @@ def _begun_study(out: Path, scenario: Scenario) -> tuple[Description | None, Dep
     stored = record.scenario.data
     if any(stored.get(key) != value for key, value in scenario.data.portable().items()):
         raise FedsimError(f"{out} holds a run with other data settings. Choose another --out.")
+    if not (out / MEMBERS_FILE).exists():
+        raise FedsimError(
+            f"{out} has no {MEMBERS_FILE}, so it cannot be resumed: an earlier fedsim wrote it, or the file "
+            "was lost. 'fedsim report' still opens it. Choose another --out."
+        )
     return record.description, record.deployment
 
 

@@ -73,6 +73,10 @@ class Presence:
         self.absent.discard(site)
         self._announce()
 
+    def drop(self, site: str) -> None:
+        del self.sessions[site]
+        self._announce()
+
     def expect(self, session: Session, request: str) -> None:
         with self._changed:
             session.request, session.state = request, RequestState.QUEUED if request else RequestState.IDLE

@@ -8,20 +8,24 @@ import logging
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import TypeVar
 
 from fedsim.clients.app import close_sites
-from fedsim.clients.audit import AUDIT_FILE
+from fedsim.clients.audit import AUDIT_FILE, Audit
+from fedsim.clients.release import Release
 from fedsim.compute import choose_device, repeatable
 from fedsim.core.errors import FedsimError
 from fedsim.core.storage import PrivateLog
 from fedsim.deployment.files import locked
-from fedsim.deployment.hospital.participation import Participation
+from fedsim.deployment.hospital.approval import read_choice, require_approval
+from fedsim.deployment.hospital.participation import Participation, require_acceptable
+from fedsim.deployment.hospital.study_folder import StudyFolder
 from fedsim.deployment.kits import SiteKit
 from fedsim.deployment.kits.policy import Policy
 from fedsim.deployment.transport.connection import Connection, NotJoined, Unreachable, beating
 from fedsim.protocol.flower import Message, from_content
-from fedsim.protocol.handshake import Closing, Dismissal, printable
+from fedsim.protocol.handshake import Closing, Dismissal, Offer, printable
 
 ERROR_FILE = "error.log"
 T = TypeVar("T")
@@ -74,7 +78,9 @@ class Node:
         return None
 
 
-def take_part(kit: SiteKit, policy: Policy, tell: Callable[[str], None]) -> None:
+def take_part(kit: SiteKit, policy: Policy, tell: Callable[[str], None], approve: str | None = None) -> None:
+    """`approve` is a fingerprint, or `any`."""
+    choice = None if approve is None else read_choice(approve)
     device, node = choose_device(policy.device), Node(Connection(kit), tell)
     policy.out.mkdir(mode=0o700, parents=True, exist_ok=True)
     errors = PrivateLog(policy.out / ERROR_FILE)
@@ -83,21 +89,55 @@ def take_part(kit: SiteKit, policy: Policy, tell: Callable[[str], None]) -> None
     with locked(policy.out, in_use), repeatable(device, cores=None), node.connection.http:
         while True:
             with suppress(NotJoined):
-                return _one_session(node, policy, device, tell)
+                return _one_session(node, policy, device, choice, tell)
+            time.sleep(_RETRY_SECONDS)
 
 
-def _one_session(node: Node, policy: Policy, device: str, tell: Callable[[str], None]) -> None:
-    """Lasts until the study ends or the coordinator restarts."""
-    offer = node.patiently(node.connection.offer)
+def give_key(connection: Connection, out: Path, offer: Offer) -> None:
+    key = StudyFolder(out, offer.proposal.study).public_key
+    if offer.proposal.keys.get(offer.site) != key.key:
+        connection.give_key(Release(offer.site, audit=Audit(out, key.study)).introduce(key, "key"))
+
+
+def _offer_with_every_key(node: Node, policy: Policy, tell: Callable[[str], None]) -> Offer:
+    first = node.patiently(node.connection.offer)
+    require_acceptable(policy, first)  # now, and not after a long wait for the others
+    node.patiently(lambda: give_key(node.connection, policy.out, first))
+    told: tuple[str, ...] = ()
+    while True:
+        offer = node.patiently(node.connection.offer)
+        if offer.proposal.study != first.proposal.study or offer.site not in offer.proposal.keys:
+            raise NotJoined
+        if not offer.awaited:
+            return offer
+        if offer.awaited != told:
+            tell(f"Waiting for the keys of {printable(', '.join(offer.awaited))}.")
+        told = offer.awaited
+        time.sleep(_RETRY_SECONDS)
+
+
+def _one_session(
+    node: Node, policy: Policy, device: str, choice: str | None, tell: Callable[[str], None]
+) -> None:
+    """Lasts until the study ends, its proposal changes or the coordinator restarts."""
+    connection, offer = node.connection, _offer_with_every_key(node, policy, tell)
     close_sites()
     study = Participation(policy, device, offer, tell)
-    introduction = study.release.introduce(study.introduction)
-    node.patiently(lambda: node.connection.join(introduction))
+    require_approval(study, choice, tell)
+    connection.replies, introduction = study.kept.replies, study.release.introduce(study.introduction)
+    node.patiently(lambda: connection.join(introduction))
     tell(
-        f"Joined {printable(offer.scenario)} as {offer.site}, with {study.stays:,} stays, min_cell "
+        f"Joined {printable(offer.proposal.scenario)} as {offer.site}, with {study.stays:,} stays, min_cell "
         f"{study.introduction.min_cell} and device {device}. All that leaves is in {policy.out / AUDIT_FILE}"
     )
-    dismissal = Dismissal.model_validate(from_content(node.serve(study.answer).content).fields)
+
+    def answer(request: Message) -> Message:
+        reply = study.answer(request)
+        study.kept.count_reply()
+        connection.replies = study.kept.replies
+        return reply
+
+    dismissal = Dismissal.model_validate(from_content(node.serve(answer).content).fields)
     models = study.folder / "models"
     tell(
         f"The study has ended. Models: {models}" if models.exists() else "The study has ended, with no model."

@@ -1,7 +1,11 @@
-"""`fedsim doctor`: tries all that a client needs, without joining and without sending any data."""
+"""`fedsim doctor`: tries all that a client needs, and shows the study without joining it.
+
+It sends the hospital's public masking key, which the fingerprint covers, and nothing else.
+"""
 
 import tempfile
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,10 +14,13 @@ import torch
 from fedsim.compute import choose_device
 from fedsim.core.errors import FedsimError
 from fedsim.data.cohort import open_cohort
+from fedsim.deployment.hospital.approval import show
+from fedsim.deployment.hospital.client import give_key
+from fedsim.deployment.hospital.participation import Participation, require_acceptable
 from fedsim.deployment.hospital.site_data import check_shard, cohort_folder, is_shard
 from fedsim.deployment.kits import SiteKit
 from fedsim.deployment.kits.policy import Policy
-from fedsim.deployment.transport.connection import Connection
+from fedsim.deployment.transport.connection import Connection, NotJoined
 from fedsim.protocol.handshake import Offer, printable, software
 
 
@@ -34,6 +41,8 @@ class Doctor:
         self._kit: SiteKit | None = None
         self._policy: Policy | None = None
         self._offer: Offer | None = None
+        self._data_fits = False
+        self.account: list[str] = []  # of the study, once it has every hospital's key
 
     def examine(self) -> Iterator[Finding]:
         checks = {
@@ -42,6 +51,7 @@ class Doctor:
             "connection": self._check_connection,
             "data": self._check_data,
             "device": self._check_device,
+            "study": self._check_study,
         }
         for name, check in checks.items():
             try:
@@ -72,7 +82,7 @@ class Doctor:
         with connection.http:
             self._offer = connection.offer()
         return (
-            f"{self._kit.address} offers {printable(self._offer.scenario)}. It knows this key, "
+            f"{self._kit.address} offers {printable(self._offer.proposal.scenario)}. It knows this key, "
             f"its clock agrees, and both run {software()}."
         )
 
@@ -87,9 +97,9 @@ class Doctor:
             verdict = "not yet compared with the coordinator's scenario"
         else:
             raise _Untried("connection: the coordinator's scenario says how to read a site's own files")
-        stays = open_cohort(folder).stays
+        stays, self._data_fits = open_cohort(folder).stays, True
         patients = stays["patient"][stays["split"] == "train"].nunique()
-        min_cell = max(self._policy.min_cell, self._offer.min_cell if self._offer else 1)
+        min_cell = max(self._policy.min_cell, self._offer.proposal.min_cell if self._offer else 1)
         small = (
             f" That is under min_cell {min_cell}, so this site will not train." if patients < min_cell else ""
         )
@@ -109,3 +119,23 @@ class Doctor:
             cause = str(error).splitlines()[0]
             raise FedsimError(f"The GPU fails ({cause}). Update its driver, or use --device cpu.") from None
         return f"Training will use the GPU {torch.cuda.get_device_name()}."
+
+    def _check_study(self) -> str:
+        kit, policy, offer = self._kit, self._policy, self._offer
+        if kit is None or policy is None or offer is None or not self._data_fits:
+            raise _Untried("connection and the data")
+        require_acceptable(policy, offer)
+        if offer.site in offer.awaited:  # so that it never displaces a running client's key
+            connection = Connection(kit)
+            with connection.http, suppress(NotJoined):
+                give_key(connection, policy.out, offer)
+                offer = connection.offer()
+        if offer.awaited:
+            return (
+                "The policy allows it. Run this again for the fingerprint, after 'fedsim doctor' or "
+                f"'fedsim client' has run at {printable(', '.join(offer.awaited))}."
+            )
+        study = Participation(policy, policy.device, offer, self.account.append)
+        show(study, self.account.append)
+        approved = study.kept.has_approved(study.proposal)
+        return f"The policy allows it, and it is {'approved' if approved else 'not approved yet'}."

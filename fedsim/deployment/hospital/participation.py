@@ -2,72 +2,87 @@
 
 from collections.abc import Callable
 from importlib.metadata import version
+from pathlib import Path
+
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PublicKey
 
 from fedsim.clients import app as clients
 from fedsim.clients.audit import occasion
 from fedsim.core.errors import FedsimError
-from fedsim.core.settings import Settings
 from fedsim.data.cohort import open_cohort
-from fedsim.deployment.files import restore, store
-from fedsim.deployment.hospital.site_data import cohort_folder
+from fedsim.deployment.hospital.site_data import cohort_folder, columns_read
+from fedsim.deployment.hospital.study_folder import StudyFolder, Terms
+from fedsim.deployment.kits import POLICY_FILE
 from fedsim.deployment.kits.policy import Policy
-from fedsim.protocol.flower import Context, Message, RecordDict
+from fedsim.protocol.flower import Context, Message, RecordDict, from_content
 from fedsim.protocol.handshake import Closing, Delivery, Dismissal, Introduction, Offer, printable
-from fedsim.protocol.messages import Action, Packet
+from fedsim.protocol.messages import Action, Fault, Packet, SiteFault, Task
 from fedsim.saved_model import ModelCard, save_model
 from fedsim.study.job_folder import folder_name
 
 
-class Terms(Settings):
-    """What must not change within a study, since its rounds would no longer fit together."""
+def require_acceptable(policy: Policy, offer: Offer) -> Path:
+    """Holds the scenario against the policy and the data, and returns the prepared cohort."""
+    if (clear := offer.proposal.clear_arms) and not policy.clear_updates:
+        raise FedsimError(
+            f"The arm {printable(clear[0])} needs this hospital's update without a mask, for the coordinator "
+            f"to see. To consent, set 'clear_updates: true' in {POLICY_FILE}; or ask for a study without it."
+        )
+    return cohort_folder(policy, offer)
 
-    data: str
-    min_cell: int
+
+def _refuse(_request: Packet) -> None:
+    raise SiteFault(Fault.NOT_APPROVED)
 
 
 class Participation:
     def __init__(self, policy: Policy, device: str, offer: Offer, tell: Callable[[str], None]) -> None:
-        self.folder, self._tell, self._last_told = policy.out / f"study-{offer.study}", tell, ""
-        prepared = cohort_folder(policy, offer)
+        """The offer must hold every site's key."""
+        self.policy, self.proposal, self.site = policy, offer.proposal, offer.site
+        self._tell, self._last_told = tell, ""
+        prepared = require_acceptable(policy, offer)
         cohort = open_cohort(prepared)
-        description, min_cell = cohort.description, max(policy.min_cell, offer.min_cell)
-        self.stays = len(cohort.stays)
+        description, min_cell = cohort.description, max(policy.min_cell, self.proposal.min_cell)
+        self.stays, self.columns = len(cohort.stays), columns_read(offer, prepared)
+
+        self.kept = StudyFolder(policy.out, self.proposal.study)
+        self.folder, self.masking_key = self.kept.path, self.kept.masking_key
+        keys = sorted(self.proposal.keys.items())
+        self.roster = {site: X25519PublicKey.from_public_bytes(bytes.fromhex(key)) for site, key in keys}
+        if self.roster.get(self.site) != self.masking_key.public_key():
+            raise FedsimError(
+                f"The study's key for {self.site} is not the one in {self.folder}, so a client with another "
+                "work folder gave it. Use that folder, and run one client only."
+            )
         self._terms = Terms(data=description.fingerprint, min_cell=min_cell)
-        self._terms_file = self.folder / "terms.json"
-        self._check_terms()
+        self.kept.require_terms(self._terms)
+        self.kept.require_roster(self.proposal)
+
         self.introduction = Introduction(
-            study=offer.study,
+            approved=self.proposal.fingerprint,
             features=description.features,
             periods=description.periods,
             provenance=description.provenance,
             min_cell=min_cell,
+            own_scores=policy.own_scores,
             device=device,
             torch=version("torch"),
         )
         places = {"cohort": str(prepared), "state": str(self.folder / "state")}
         config = {"site": offer.site, "device": device, "min_cell": min_cell, **places}
-        config |= {"audit": str(policy.out), "study": offer.study}
+        config |= {"audit": str(policy.out), "study": self.proposal.study}
         self.release = clients.NodeConfig(**config).release  # type: ignore[arg-type]
         self._context = Context(0, 0, config, RecordDict(), {})  # type: ignore[arg-type]
 
-    def _check_terms(self) -> None:
-        if not self._terms_file.exists():
-            return
-        began = restore(self._terms_file, Terms)
-        if began != self._terms:
-            change = "other data" if began.data != self._terms.data else f"min_cell {began.min_cell}"
-            raise FedsimError(
-                f"This site began the study with {change} ({self._terms_file}). Go back to that, "
-                "or ask the coordinator to start a new study, with another --out."
-            )
-
     def answer(self, request: Message) -> Message:
-        if not self._terms_file.exists():
-            store(self._terms_file, self._terms)
+        self.kept.fix_terms(self._terms)
         kind = request.metadata.message_type
-        if kind in list(Action):
+        if kind in list(Closing):
+            return self.release.acknowledge(request, lambda packet: self._close(Closing(kind), packet))
+        if self._is_approved(request):
             return self._work(Action(kind), request)
-        return self.release.acknowledge(request, lambda packet: self._close(Closing(kind), packet))
+        self._tell(f"Refused {printable(kind)}, which is not part of the approved study.")
+        return self.release.acknowledge(request, _refuse)
 
     def _close(self, kind: Closing, packet: Packet) -> None:
         if kind is Closing.DELIVER:
@@ -88,7 +103,18 @@ class Participation:
             )
         return reply
 
+    def _is_approved(self, request: Message) -> bool:
+        try:
+            action, task = Action(request.metadata.message_type), Task(**from_content(request.content).fields)
+        except Exception:  # Flower, safetensors, json and pydantic each have their own errors for this
+            return False
+        # With one of its periods left out or moved, a site would answer about other sets of patients.
+        own = self.introduction.periods
+        return self.proposal.covers(action, task) and tuple(filter(own.__contains__, task.periods)) == own
+
     def _keep_model(self, packet: Packet) -> None:
         delivery = Delivery.model_validate(packet.fields)
+        if delivery.arm not in self.proposal.arms or delivery.seed not in self.proposal.seeds:
+            _refuse(packet)
         folder = self.folder / "models" / folder_name(delivery.arm) / f"seed-{delivery.seed}"
         save_model(folder, ModelCard.model_validate(delivery.card), packet.arrays)

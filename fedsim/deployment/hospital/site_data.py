@@ -44,16 +44,48 @@ def check_shard(folder: Path, site: str) -> ShardCard:
 
 
 def cohort_folder(policy: Policy, offer: Offer) -> Path:
-    """A prepared cohort in which every stay is this site's."""
+    """A prepared cohort in which every stay is this site's, of columns that the policy allows."""
+    _require_allowed(_source(offer, {}).columns() or [], policy)
+    folder = _prepared_folder(policy, offer)
+    _require_allowed(columns_read(offer, folder), policy)
+    return folder
+
+
+def columns_read(offer: Offer, folder: Path) -> list[str]:
+    """A built-in source's are its features, which only its prepared cohort names."""
+    chosen = _source(offer, {}).columns()
+    return chosen or [feature.name for feature in open_cohort(folder).description.features.features]
+
+
+def _require_allowed(columns: Iterable[str], policy: Policy) -> None:
+    if policy.columns is None:
+        return
+    if others := [printable(name) for name in columns if not find_spelling(name, policy.columns)]:
+        raise FedsimError(
+            f"The study reads {', '.join(others)}, which 'columns' in {POLICY_FILE} does not list. "
+            "Add what may be read, or ask the coordinator to change the scenario."
+        )
+
+
+def _source(offer: Offer, paths: Mapping[str, Path]) -> Source:
+    data = offer.proposal.data
+    try:
+        return cast(Source, SOURCES.load(data["source"]).model_validate({**data, **paths}))
+    except (KeyError, ValueError):
+        raise FedsimError("The coordinator's data settings cannot be read. Ask it to check them.") from None
+
+
+def _prepared_folder(policy: Policy, offer: Offer) -> Path:
     path = policy.data_path
     if is_shard(path):
         settings = check_shard(path, offer.site).data
         if differing := sorted(
-            key for key in settings | offer.data if settings.get(key) != offer.data.get(key)
+            key for key in settings | offer.proposal.data if settings.get(key) != offer.proposal.data.get(key)
         ):
             raise FedsimError(
                 f"{path} was split with another data.{printable(differing[0])} than the scenario "
-                f"{printable(offer.scenario)} has. Run 'fedsim data split' with the same scenario and --set."
+                f"{printable(offer.proposal.scenario)} has. "
+                "Run 'fedsim data split' with the same scenario and --set."
             )
         return path
     if is_shard(below := path / folder_name(offer.site)):
@@ -69,16 +101,13 @@ def cohort_folder(policy: Policy, offer: Offer) -> Path:
 
 def _own_source(policy: Policy, offer: Offer) -> Source:
     path = policy.data_path
-    for key in offer.files:
+    for key in offer.proposal.files:
         if key not in policy.files:
             raise FedsimError(
                 f"The scenario reads data.{printable(key)}. Name your own under 'files' in {POLICY_FILE}."
             )
-    own_paths = {"path": path, **{key: policy.files[key] for key in offer.files}}
-    try:
-        source = cast(Source, SOURCES.load(offer.data["source"]).model_validate(offer.data | own_paths))
-    except (KeyError, ValueError):
-        raise FedsimError("The coordinator's data settings cannot be read. Ask it to check them.") from None
+    own_paths = {"path": path, **{key: policy.files[key] for key in offer.proposal.files}}
+    source = _source(offer, own_paths)
     _require_within(source.named_files().values(), own_paths)
     _require_within(source.files(), own_paths)  # a table's name could hold '..', or begin at the root
     return source

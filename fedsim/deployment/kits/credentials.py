@@ -1,4 +1,4 @@
-"""A site's key and the coordinator's certificate."""
+"""Private keys, and the coordinator's certificate."""
 
 import ipaddress
 import os
@@ -7,12 +7,14 @@ import ssl
 import stat
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from typing import cast
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.asymmetric import ec, x25519
 
 from fedsim.core.errors import FedsimError
+from fedsim.core.storage import write_file
 
 LOOPBACK = "127.0.0.1"
 _CERTIFICATE_LIFE = timedelta(days=3_650)
@@ -20,20 +22,31 @@ _CERTIFICATE_LIFE = timedelta(days=3_650)
 
 def new_key(path: Path) -> ec.EllipticCurvePrivateKey:
     key = ec.generate_private_key(ec.SECP384R1())
-    form = serialization.PrivateFormat.PKCS8
-    path.touch(mode=0o600, exist_ok=False)
-    path.write_bytes(key.private_bytes(serialization.Encoding.PEM, form, serialization.NoEncryption()))
+    write_key(path, key)
     return key
 
 
+def write_key(path: Path, key: ec.EllipticCurvePrivateKey | x25519.X25519PrivateKey) -> None:
+    form = serialization.PrivateFormat.PKCS8
+    write_file(path, key.private_bytes(serialization.Encoding.PEM, form, serialization.NoEncryption()))
+
+
 def read_key(path: Path) -> ec.EllipticCurvePrivateKey:
+    return cast(ec.EllipticCurvePrivateKey, _read_key(path, ec.EllipticCurvePrivateKey))
+
+
+def read_masking_key(path: Path) -> x25519.X25519PrivateKey:
+    return cast(x25519.X25519PrivateKey, _read_key(path, x25519.X25519PrivateKey))
+
+
+def _read_key(path: Path, kind: type) -> object:
     if os.name == "posix" and path.stat().st_mode & (stat.S_IRWXG | stat.S_IRWXO):
         raise FedsimError(f"{path} is open to other users. Run: chmod 600 {shlex.quote(str(path))}")
     try:
         key = serialization.load_pem_private_key(path.read_bytes(), password=None)
     except (ValueError, TypeError):
         key = None
-    if not isinstance(key, ec.EllipticCurvePrivateKey):
+    if not isinstance(key, kind):
         raise _damaged(path)
     return key
 
@@ -87,4 +100,4 @@ def trusting(certificate: x509.Certificate) -> ssl.SSLContext:
 
 
 def _damaged(path: Path) -> FedsimError:
-    return FedsimError(f"{path} is damaged. Copy the kit again.")
+    return FedsimError(f"{path} is damaged. Copy it again.")

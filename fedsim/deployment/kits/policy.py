@@ -15,8 +15,11 @@ POLICY_TEMPLATE = """\
 # A relative path starts from this folder.
 format_version: 1
 min_cell: 5   # no sum, mean or count over fewer patients leaves; a study can only raise it
+own_scores: true      # whether this hospital's own scores, such as its AUROC, may leave
+clear_updates: false  # whether to join arms that see its update unmasked (median, trimmed mean)
 device: auto  # auto, cpu or cuda
 out: work     # the audit log, the error log, what is kept between rounds, and the final models
+# columns: [id, year, died, pulse]   # all that a study may read; by default, any
 # data: /path/to/shard-or-own-files   # in place of --data
 # files: {years_file: years.csv}      # this hospital's own copy of each file that the scenario names
 """
@@ -25,6 +28,9 @@ out: work     # the audit log, the error log, what is kept between rounds, and t
 class Policy(Settings):
     format_version: Literal[1] = 1
     min_cell: int = Field(default=5, ge=1)
+    own_scores: bool = True
+    clear_updates: bool = False
+    columns: tuple[str, ...] | None = None
     device: Literal["auto", "cpu", "cuda"] = "auto"
     out: Path = Path("work")
     data: Path | None = None
@@ -52,10 +58,11 @@ def read_policy(
     def place(path: str | Path, base: Path = kit) -> Path:
         return (base / Path(path).expanduser()).resolve()
 
-    return Policy(
-        min_cell=policy.min_cell,
-        device=device or policy.device,  # type: ignore[arg-type]
-        out=place(out, Path()) if out else place(policy.out),
-        data=place(data, Path()) if data else place(policy.data) if policy.data else None,
-        files={plain_spelling(key): place(path) for key, path in policy.files.items()},
+    return policy.model_copy(
+        update={
+            "device": device or policy.device,
+            "out": place(out, Path()) if out else place(policy.out),
+            "data": place(data, Path()) if data else place(policy.data) if policy.data else None,
+            "files": {plain_spelling(key): place(path) for key, path in policy.files.items()},
+        }
     )

@@ -26,12 +26,12 @@ class Unreachable(FedsimError):
 
 
 class NotJoined(Exception):
-    """The coordinator was restarted."""
+    """The coordinator was restarted, or its proposal has changed."""
 
 
 class Connection:
     def __init__(self, kit: SiteKit) -> None:
-        self.kit, self.node = kit, 0
+        self.kit, self.node, self.replies = kit, 0, 0
         self.http = httpx.Client(
             base_url=f"https://{kit.address}",
             verify=kit.trust,
@@ -54,6 +54,9 @@ class Connection:
             )
         return offer
 
+    def give_key(self, key: bytes) -> None:
+        self._post(handshake.KEY_PATH, key)
+
     def join(self, introduction: bytes) -> None:
         self.node = int(self._post(handshake.JOIN_PATH, introduction))
         self.heartbeat()
@@ -73,8 +76,9 @@ class Connection:
         return endpoint.response.FromString(self._post(endpoint.path, body))
 
     def _post(self, path: str, body: bytes) -> bytes:
+        headers = flower.signed_headers(self.kit.key) | {handshake.REPLIES_HEADER: str(self.replies)}
         try:
-            answer = self.http.post(path, content=body, headers=flower.signed_headers(self.kit.key))
+            answer = self.http.post(path, content=body, headers=headers)
         except httpx.TransportError as error:
             raise self._explain(error) from None
         if answer.is_success:

@@ -15,6 +15,8 @@ from fedsim.cli import main
 from fedsim.deployment.kits import ServerKit, SiteKit
 from fedsim.deployment.kits.enrolment import found_federation
 from fedsim.deployment.transport.superlink import free_port
+from fedsim.protocol.handshake import Proposal
+from fedsim.study.scenario import load_scenario
 
 PATIENCE = 300  # seconds; only a hang takes this long
 SCENARIO = {
@@ -28,6 +30,7 @@ SCENARIO = {
         "sites": {"by": "hospital"},
         "periods": {"by": "year"},
     },
+    "seeds": [0],
     "training": {"first_period_rounds": 3, "period_rounds": 3, "rounds": 3},
     "memories": {"replay": {"generator_steps": 3}},
     "deployment": {"wait_minutes": PATIENCE / 60},
@@ -77,8 +80,14 @@ class Consortium:
     def kit(self, site):
         return SiteKit(self.kits / site)
 
+    def work(self, site):
+        return self.kits / site / "work"
+
+    def proposal(self, *arms, **overrides):
+        return Proposal.of(load_scenario(self.scenario, None, arms, overrides), "0" * 16)
+
     def audit(self, site):
-        path = self.kits / site / "work" / "audit.jsonl"
+        path = self.work(site) / "audit.jsonl"
         return [json.loads(line) for line in path.read_text().split("\n")[:-1]] if path.exists() else []
 
     def command(self, *arguments):
@@ -104,7 +113,9 @@ class Consortium:
         log = self.folder / f"{arguments[0]}-{len(self._processes)}.log"
         with log.open("wb") as output:
             command = [sys.executable, "-m", "fedsim", *map(str, arguments)]
-            process = subprocess.Popen(command, stdout=output, stderr=output, cwd=self.folder)
+            process = subprocess.Popen(
+                command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, cwd=self.folder
+            )
         process.output = log.read_text
         self._processes.append(process)
         return process

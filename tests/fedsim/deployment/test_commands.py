@@ -1,8 +1,11 @@
 """A server and two clients as separate processes on loopback, against the simulation of the same scenario."""
 
 import json
+import os
+import re
 import shutil
 import signal
+from pathlib import Path
 
 import pandas as pd
 import psutil
@@ -25,17 +28,23 @@ def start_server(study, *options):
     return study.start("server", study.scenario, "--kit", study.kits / "server", "--out", study.out, *options)
 
 
-def start_client(study, site, data):
-    return study.start("client", "--kit", study.kits / site, "--data", data, "--device", "cpu")
+def start_client(study, site, data, approve=("--approve", "any")):
+    return study.start("client", "--kit", study.kits / site, "--data", data, "--device", "cpu", *approve)
 
 
 @pytest.fixture(scope="module")
 def deployed(shared_consortium):
-    """North reads a shard, and south its own files."""
+    """North reads a shard and approves what its doctor shows. South reads its own files."""
     study = shared_consortium
     data = {"north": study.split() / "north", "south": study.files("south")}
     study.server = start_server(study)
-    study.finish(*[start_client(study, site, path) for site, path in data.items()], study.server)
+    south = start_client(study, "south", data["south"])
+    study.until(lambda: "south has given its key" in study.server.output())
+    doctor = study.command("doctor", "--kit", study.kits / "north", "--data", data["north"])
+    (study.fingerprint,) = re.findall(r"Fingerprint: (\S+)", doctor.output)
+    north = start_client(study, "north", data["north"], ["--approve", study.fingerprint.upper()])
+    study.finish(north, south, study.server)
+    assert f"Fingerprint: {study.fingerprint}" in south.output()
     return study
 
 
@@ -52,7 +61,7 @@ def test_the_folder_is_the_simulations_without_patient_level_files(deployed, sim
         return {str(path.relative_to(folder)) for path in folder.rglob("[!.]*") if path.is_file()}
 
     wanted = {name for name in files(simulated) if "centralized" not in name and "predictions" not in name}
-    assert files(deployed.out) == wanted
+    assert files(deployed.out) == wanted | {"members.json"}
     real, simulation = (
         pd.read_csv(folder / "summary.csv", index_col="arm")[["auroc", "auprc", "n", "events"]]
         for folder in (deployed.out, simulated)
@@ -60,6 +69,7 @@ def test_the_folder_is_the_simulations_without_patient_level_files(deployed, sim
     pd.testing.assert_frame_equal(real, simulation.drop("centralized"))
     record = json.loads((deployed.out / "run.json").read_text())
     assert (record["status"], record["deployment"]["skipped_arms"]) == ("finished", ["centralized"])
+    assert record["deployment"]["fingerprints"] == [deployed.fingerprint]
     for line in ("Skipping centralized: ", "north has joined.", "south has joined."):
         assert line in deployed.server.output()
 
@@ -82,7 +92,47 @@ def test_the_audit_logs_account_for_every_byte_that_the_server_counted(deployed)
     assert sum(entry["bytes"] for entry in work) == sum(stage["bytes_from_sites"] for stage in log["stages"])
     trained = next(entry for entry in work if entry["kind"] == "train.round")
     assert trained["arrays"]["members"] == {"shape": [16], "type": "int64", "bytes": 128}
-    assert entries[0]["kind"] == "introduction"
+    assert [entry["kind"] for entry in entries[:2]] == ["key", "introduction"]
+
+
+def test_the_audit_summary_counts_what_the_log_holds_and_names_a_damaged_line(deployed, tmp_path):
+    text, entries = (
+        deployed.command("audit", "--kit", deployed.kits / "north").output,
+        deployed.audit("north"),
+    )
+    sizes = [entry["bytes"] for entry in entries if entry["kind"] == "train.round"]
+    assert re.search(rf"{len(sizes)} +{sum(sizes):,} +{max(sizes):,}  [A-Z]", text)
+    assert sum(map(int, re.findall(r"^ +(\d+) +[\d,]+ +[\d,]+  [A-Z]", text, re.MULTILINE))) == len(entries)
+    for words in (
+        "Approved by --approve FINGERPRINT",
+        deployed.fingerprint,
+        "federated-replay, local, scaffold",
+    ):
+        assert words in text
+    (tmp_path / "audit.jsonl").write_text(json.dumps(entries[0]) + '\n{"time": "20')
+    assert "first line 2" in deployed.refusal("audit", "--kit", deployed.kits / "north", "--out", tmp_path)
+
+
+def test_patient_level_files_are_their_owners_alone_and_the_results_are_not(deployed, simulated, tmp_path):
+    model, risks = simulated / REPLAY, [tmp_path / "risks.csv", tmp_path / "risks.parquet"]
+    for path in risks:
+        result = deployed.command("predict", model.parent, "--data", deployed.files("north"), "--out", path)
+        assert result.exit_code == 0, result.output
+    work, cache = deployed.work("south"), Path(os.environ["FEDSIM_CACHE"])
+    groups = [
+        risks,
+        [work / "audit.jsonl", *work.glob("study-*"), *work.glob("study-*/masking.key")],
+        work.glob("study-*/state/**/*.safetensors"),
+        deployed.folder.glob("shards/*/*"),
+        cache.rglob("stays.parquet"),
+        simulated.glob("arms/*/*/predictions.parquet"),
+        simulated.glob("arms/*/*/scores.parquet"),
+    ]
+    for group in groups:
+        assert {path.stat().st_mode & 0o077 for path in group} == {0}
+    (tmp_path / "ordinary").touch()
+    results = [model, *(simulated / name for name in ("report.html", "summary.csv", "run.json"))]
+    assert {path.stat().st_mode for path in results} == {(tmp_path / "ordinary").stat().st_mode}
 
 
 def test_a_finished_study_needs_no_site_and_another_cannot_take_its_folder(deployed):
@@ -123,7 +173,7 @@ def test_kills_and_ctrl_c_leave_no_process_and_change_no_bit(consortium, simulat
     frozen_in_period(1)
     north.kill()
     north.wait()
-    north = start_client(study, "north", study.files("north"))
+    north = start_client(study, "north", study.files("north"), approve=())  # which is remembered
     frozen_in_period(2)
     assert "north has joined again." in server.output()
     end_server(signal.SIGKILL)

@@ -18,6 +18,7 @@ from fedsim.deployment.coordinator.study import Coordinator
 from fedsim.deployment.coordinator.waiting import Absences, Waiter
 from fedsim.deployment.hospital.client import take_part
 from fedsim.deployment.hospital.participation import Participation
+from fedsim.deployment.kits.enrolment import add_sites
 from fedsim.deployment.kits.policy import read_policy
 from fedsim.protocol.flower import from_content
 from fedsim.protocol.messages import Action, Packet
@@ -47,7 +48,7 @@ class Study:
 
         def run():
             try:
-                ended.set_result(take_part(consortium.kit(site), policy, print))
+                ended.set_result(take_part(consortium.kit(site), policy, print, "any"))
             except BaseException as error:
                 ended.set_exception(error)
 
@@ -188,14 +189,27 @@ def test_a_quorum_goes_on_and_a_site_that_missed_a_consolidation_comes_back(cons
     assert "south" in study.read("arms/federated-replay/seed-0/job.json")["stages"][1]["gate"]
 
 
-def test_a_quorum_starts_without_a_site_and_only_the_local_arm_fails(study):
-    study.lose_patience_when(lambda missing: missing == ["south"])
+def test_a_quorum_starts_without_a_site_and_only_the_local_arm_fails(consortium, study):
+    """South has given its key and never approves. West gives none, so it is no part of the study."""
+    add_sites(consortium.kits, ["west"])
+
+    def lose_patience(missing):
+        if missing == ["south", "west"]:
+            consortium.command(
+                "doctor", "--kit", consortium.kits / "south", "--data", consortium.files("south")
+            )
+        return missing in (["south"], ["west"])
+
+    study.lose_patience_when(lose_patience)
     north = study.start("north")
     with pytest.raises(FedsimError, match=r"Arm local failed.*Waited 5 minutes for south \(not connected\)"):
         study.coordinate("local", "federated-replay", quorum=1)
     assert "did not finish: local" in str(north.exception(300))
     log = study.read("arms/federated-replay/seed-0/job.json")
     assert log["not_scored"] == ["south"]
+    assert [entry["kind"] for entry in consortium.audit("south")] == ["key"]
+    assert study.read("run.json")["cohort"]["sites"] == ["north", "south"]
+    assert "A quorum began the study without: west" in (consortium.out / "report.html").read_text()
     for stage in log["stages"]:
         assert stage["sat_out"] == []  # which would say that it is too small
         assert stage["missed"][0] == {"site": "south", "round": None, "request": "describe"}

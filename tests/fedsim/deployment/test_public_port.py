@@ -6,6 +6,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timedelta
+from pathlib import Path
 
 import httpx
 import psutil
@@ -14,20 +15,21 @@ import pytest
 from fedsim.core.errors import FedsimError
 from fedsim.deployment.coordinator.grid import LinkGrid
 from fedsim.deployment.coordinator.host import hosting, send_results
+from fedsim.deployment.coordinator.members import Members
+from fedsim.deployment.hospital.client import give_key
 from fedsim.deployment.hospital.participation import Participation
 from fedsim.deployment.kits import ServerKit, SiteKit
 from fedsim.deployment.kits.credentials import new_key
 from fedsim.deployment.kits.enrolment import add_sites, found_federation, revoke_sites
 from fedsim.deployment.kits.policy import Policy
 from fedsim.deployment.transport import gateway, superlink
-from fedsim.deployment.transport.connection import Connection
-from fedsim.protocol import flower
+from fedsim.deployment.transport.connection import Connection, NotJoined
+from fedsim.protocol import flower, handshake
 from fedsim.protocol.flower import Error, Message, from_content, to_content
-from fedsim.protocol.handshake import JOIN_PATH, OFFER_PATH, Offer
+from fedsim.protocol.handshake import JOIN_PATH, OFFER_PATH
 from fedsim.protocol.messages import Action, Fault, Packet
 from fedsim.server.sites import EXCUSED
 from fedsim.study.scenario import load_scenario
-from support import task_for
 
 NODES = {"north": 2, "south": 3}
 
@@ -41,9 +43,12 @@ def told():
 def host(shared_consortium, told):
     add_sites(shared_consortium.kits, ["west"])
     kit, scenario = shared_consortium.server_kit(), load_scenario(shared_consortium.scenario)
-    data = scenario.data.portable()
-    offer = Offer(study="0" * 16, scenario="study", site="", min_cell=5, data=data, files=())
-    with hosting(kit, kit.address, offer, kit.roster().sites, scenario.deployment, told.append) as opened:
+    members = Members(shared_consortium.proposal(), kit.roster().sites, shared_consortium.out)
+    with hosting(kit, kit.address, members, scenario.deployment, told.append) as opened:
+        for site in members.sites:
+            connection = Connection(shared_consortium.kit(site))
+            give_key(connection, shared_consortium.work(site), connection.offer())
+        opened.reception.fix_keys()
         yield opened
 
 
@@ -54,8 +59,9 @@ def consortium(shared_consortium, host):
 
 def joined(consortium, site):
     connection = Connection(consortium.kit(site))
-    policy = Policy(data=consortium.files("everyone"), out=consortium.folder / "unused")
+    policy = Policy(data=consortium.files("everyone"), out=consortium.work(site))
     study = Participation(policy, "cpu", connection.offer(), print)
+    connection.replies = study.kept.replies
     connection.join(study.introduction.model_dump_json().encode())
     return connection
 
@@ -95,7 +101,7 @@ def test_a_key_revoked_in_a_running_study_is_refused(consortium, told):
 
 def test_a_site_added_after_the_start_waits_for_the_next_study(consortium):
     (kit,) = add_sites(consortium.kits, ["east"])
-    assert "added after this study began" in refusal_of(consortium, kit)
+    assert "this study began without it" in refusal_of(consortium, kit)
 
 
 def test_a_kit_from_another_federation_is_refused(consortium, tmp_path):
@@ -119,6 +125,24 @@ def test_another_version_is_refused(consortium, tmp_path, told):
     assert ended.returncode == 1
     assert ended.stderr.startswith("Error: The coordinator refused this site: it runs fedsim 9.9")
     assert any(line.startswith("Refused north: it runs fedsim 9.9") for line in told)
+
+
+def test_other_code_under_the_same_version_is_refused(consortium, monkeypatch):
+    def software_if(change):
+        with monkeypatch.context() as patch:
+            patch.setattr(
+                Path, "read_text", lambda path, *given, **options: change(path, read(path, *given, **options))
+            )
+            return handshake.software.__wrapped__()
+
+    read = Path.read_text
+    assert software_if(lambda _path, text: text) == handshake.software()
+    for name in ("release.py", "approval.py", "federation.py"):
+        edited = software_if(lambda path, text, name=name: text + "#" * (path.name == name))
+        connection = Connection(consortium.kit("north"))
+        connection.http.headers[handshake.VERSION_HEADER] = edited
+        with pytest.raises(FedsimError, match=r"it runs fedsim \S+ \(code .* Install the same"):
+            connection.offer()
 
 
 def test_a_wrong_clock_is_named(consortium, monkeypatch):
@@ -192,6 +216,26 @@ def test_a_second_client_with_the_same_kit_stops_the_first(consortium):
     second.heartbeat()
 
 
+def test_a_client_with_another_work_folder_is_refused_and_the_first_goes_on(consortium, tmp_path, told):
+    first = joined(consortium, "north")
+    options = "--kit", consortium.kits / "north", "--data", consortium.files("north"), "--out", tmp_path
+    assert "another work folder" in consortium.command("doctor", *options).output
+    assert "began this study with another work folder" in consortium.refusal(
+        "client", *options, "--approve", "any"
+    )
+    assert any(line.startswith("Refused north: it began this study with another") for line in told)
+    assert '"introduction"' not in (tmp_path / "audit.jsonl").read_text()
+    first.heartbeat()
+
+
+def test_a_site_cannot_join_with_its_approval_of_another_proposal(consortium):
+    connection = Connection(consortium.kit("north"))
+    offer, policy = connection.offer(), Policy(data=consortium.files("north"), out=consortium.work("north"))
+    other = offer.model_copy(update={"proposal": offer.proposal.model_copy(update={"seeds": (7,)})})
+    with pytest.raises(NotJoined):
+        connection.join(Participation(policy, "cpu", other, print).introduction.model_dump_json().encode())
+
+
 def next_request(connection):
     return next(filter(None, (connection.poll() for _ in range(30))))
 
@@ -226,10 +270,11 @@ def test_code_in_a_bundle_or_named_in_a_task_never_runs_at_a_site(consortium, ho
     (consortium.folder / "planted.py").write_bytes(code)  # where the client could import it from
     earlier = host.reception.presence.sessions.get("south")
     client = consortium.start(
-        "client", "--kit", consortium.kits / "south", "--data", consortium.files("south")
+        "client", "--kit", consortium.kits / "south", "--data", consortium.files("south"), "--approve", "any"
     )
     consortium.until(lambda: host.reception.presence.sessions.get("south") is not earlier)
-    task = task_for(periods=("2019",)).model_dump(mode="json")
+    arm = consortium.proposal().arms["scaffold"].model_dump(mode="json")
+    task = arm | {"arm": "scaffold", "seed": 0, "min_cell": 5, "periods": ["2019", "2020", "2021"]}
     with host.link.new_run() as run:
         grid = LinkGrid(run, host.waiter, NODES)
         honest, importing = (
@@ -237,11 +282,12 @@ def test_code_in_a_bundle_or_named_in_a_task_never_runs_at_a_site(consortium, ho
             for fields in (task, task | {"model": {"name": "planted:Model"}})
         )
     assert from_content(honest.content).fields["samples"] > 100  # so the installed app answered that run
-    assert importing.error.code == Fault.UNEXPECTED
+    assert importing.error.code == Fault.NOT_APPROVED
     send_results(host, ["south"], [], [], print)
     consortium.finish(client)
     assert not trace.exists()
-    assert "runs only in simulation" in (consortium.kits / "south/work/error.log").read_text()
+    assert "Refused query.describe" in client.output()
+    assert (consortium.work("south") / "error.log").stat().st_mode & 0o077 == 0
 
 
 def test_the_doctor_passes_a_sound_site_without_disturbing_its_client(consortium):
@@ -250,9 +296,10 @@ def test_the_doctor_passes_a_sound_site_without_disturbing_its_client(consortium
         "doctor", "--kit", consortium.kits / "north", "--data", consortium.files("north")
     )
     assert result.exit_code == 0, result.output
-    assert [line.split()[:2] for line in result.output.splitlines()] == [
-        ["ok", check] for check in ("kit", "policy", "connection", "data", "device")
+    assert [line.split()[:2] for line in result.output.splitlines()[:6]] == [
+        ["ok", check] for check in ("kit", "policy", "connection", "data", "device", "study")
     ]
+    assert f"Fingerprint: {client.offer().proposal.fingerprint}" in result.output
     client.heartbeat()
 
 

@@ -5,18 +5,15 @@ from fedsim.core.errors import FedsimError
 from fedsim.core.schema import Feature, Schema
 from fedsim.data.cohort import Provenance, open_cohort
 from fedsim.deployment.coordinator.agreement import agree, objection
-from fedsim.deployment.hospital.participation import Participation
 from fedsim.deployment.hospital.site_data import cohort_folder
 from fedsim.deployment.kits.policy import Policy
-from fedsim.protocol.flower import Message, act_as_server, to_content
-from fedsim.protocol.handshake import Closing, Introduction, Offer
-from fedsim.protocol.messages import Packet
-from fedsim.study.scenario import load_scenario
+from fedsim.protocol.handshake import Introduction, Offer
 
 
-def offer_for(consortium, site="north", files=(), **changes):
-    data = load_scenario(consortium.scenario).data.portable() | changes
-    return Offer(study="0" * 16, scenario="study", site=site, min_cell=5, data=data, files=files)
+def offer_for(consortium, files=(), data=None, **changes):
+    proposal = consortium.proposal()
+    changed = {"data": data or proposal.data | changes, "files": files}
+    return Offer(site="north", proposal=proposal.model_copy(update=changed))
 
 
 def test_a_shard_holds_its_own_stays_and_no_others(consortium):
@@ -56,11 +53,33 @@ def test_the_coordinator_cannot_name_another_path(consortium):
             cohort_folder(policy, offer_for(consortium, file=file))
     read = open_cohort(cohort_folder(policy, offer_for(consortium, path=str(other))))
     assert set(read.stays["patient"]) == set(pd.read_csv(policy.data / "visits.csv")["id"])
-    mimic = offer_for(consortium).model_copy(update={"data": {"source": "mimic3", "years_file": str(other)}})
+    mimic = {"source": "mimic3", "years_file": str(other)}
     with pytest.raises(FedsimError, match="reads only its own data"):
-        cohort_folder(policy, mimic)
+        cohort_folder(policy, offer_for(consortium, data=mimic))
     with pytest.raises(FedsimError, match="Name your own under 'files'"):
-        cohort_folder(policy, mimic.model_copy(update={"files": ("years_file",)}))
+        cohort_folder(policy, offer_for(consortium, ("years_file",), mimic))
+
+
+def test_a_study_reads_only_the_columns_that_the_policy_lists(consortium):
+    columns, offer = list(pd.read_csv(consortium.files("north") / "visits.csv")), offer_for(consortium)
+    for data in (consortium.files("north"), consortium.split() / "north"):
+        assert cohort_folder(Policy(data=data, columns=[name.upper() for name in columns]), offer)
+        for barred in columns:
+            with pytest.raises(
+                FedsimError, match=f"The study reads {barred}, which 'columns' in policy.yaml"
+            ):
+                cohort_folder(Policy(data=data, columns=[name for name in columns if name != barred]), offer)
+    policy = Policy(data=consortium.files("north"), columns=columns)
+    for changes in (
+        {"features": {"pulse": {"column": "hiv"}}},
+        {"keep": {"hiv": ["yes"]}},
+        {"periods": {"by": "hiv"}},
+    ):
+        with pytest.raises(FedsimError, match="The study reads hiv,"):
+            cohort_folder(policy, offer_for(consortium, **changes))
+    meds = {"source": "meds", "features": {"pulse": {"codes": ["ICD//B20"]}}}
+    with pytest.raises(FedsimError, match="The study reads ICD//B20"):
+        cohort_folder(policy, offer_for(consortium, data=meds))
 
 
 def test_a_setting_for_this_site_is_not_silently_dropped(consortium):
@@ -69,22 +88,10 @@ def test_a_setting_for_this_site_is_not_silently_dropped(consortium):
         cohort_folder(Policy(data=consortium.files("north")), offer)
 
 
-def test_data_and_min_cell_stay_fixed_once_a_site_has_answered(consortium, tmp_path):
-    policy, offer = Policy(data=consortium.files("north"), out=tmp_path / "site"), offer_for(consortium)
-    act_as_server(1, 1)
-    request = Message(to_content(Packet({"failed_arms": []})), 2, Closing.DISMISS.value)
-    assert Participation(policy, "cpu", offer, print).answer(request).has_content()
-    with pytest.raises(FedsimError, match="began the study with min_cell 5"):
-        Participation(policy.model_copy(update={"min_cell": 9}), "cpu", offer, print)
-    table = policy.data / "visits.csv"
-    table.write_text(table.read_text().replace(",yes", ",no", 1))
-    with pytest.raises(FedsimError, match="began the study with other data"):
-        Participation(policy, "cpu", offer, print)
-
-
 def introduction(periods, unit="bpm", data="real"):
     return Introduction(
-        study="0" * 16,
+        approved="",
+        own_scores=True,
         features=Schema(series=(Feature(name="pulse", unit=unit),), max_length=1),
         periods=periods,
         provenance=Provenance(data=data, sites="real", periods="real", notes={"data": data}),

@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, Field, model_validator
 from fedsim.core.errors import FedsimError
 from fedsim.core.settings import Settings, find_spelling, key_error
 from fedsim.data.reading.declared import MAX_FEATURES, DeclaredFeature, Words, category_spellings
-from fedsim.data.source import Origin, Source
+from fedsim.data.source import RANDOM, Origin, Source
 
 _TABLE_SUFFIXES = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".parquet")
 
@@ -91,6 +91,13 @@ class TableSettings(Source):
 
     def column_of(self, feature: str) -> str:
         return self.features[feature].column or feature
+
+    def columns(self) -> list[str]:
+        long = self.measurements
+        named = [self.patient, self.visit, self.date, self.time, self.label.column, *self.keep]
+        named += [name for name in self.named_groupings if not find_spelling(name, [RANDOM])]
+        named += [long.name, long.value, long.date, long.hour] if long else []
+        return list(dict.fromkeys(filter(None, [*named, *map(self.column_of, self.features)])))
 
     def visits_path(self) -> Path:
         if self.path is not None and self.path.is_file():

@@ -1,0 +1,102 @@
+"""`fedsim audit`: what the audit log holds, for a reader who is no programmer."""
+
+import json
+import textwrap
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from fedsim.clients.audit import AUDIT_FILE
+from fedsim.core.errors import FedsimError
+from fedsim.deployment.hospital.study_folder import read_approvals, study_path
+from fedsim.protocol.handshake import printable
+
+_ERROR = "error"
+# By the kind of message. One that is not listed is shown under its own name.
+_MEANINGS = {
+    "key": "This hospital's public masking key, which says nothing about patients",
+    "introduction": "The names of the features and periods, the data's source, and software versions",
+    "query.describe": "The number of training samples, and sums for scaling each feature",
+    "query.cluster": "Sums and counts over groups of similar patients",
+    "train.round": "Model weights after a round of training",
+    "train.fit": "The answer to fitting a model at this hospital alone",
+    "train.consolidate": "Whether this hospital updated what it keeps between periods",
+    "evaluate.validation": "Counts of validation patients by risk and outcome",
+    "evaluate.test": "Scores, or counts of test patients by risk and outcome",
+    "evaluate.explanation": "Sums over test patients of what the model attended to",
+    "query.deliver": "A receipt for a finished model",
+    "query.dismiss": "A receipt for the end of the study",
+    _ERROR: "An error code in place of an answer, with no text",
+}
+
+
+@dataclass
+class _Tally:
+    messages: int = 0
+    size: int = 0
+    largest: int = 0
+    parts: set[str] = field(default_factory=set)
+
+
+@dataclass
+class _Study:
+    first: str = ""
+    last: str = ""
+    arms: set[str] = field(default_factory=set)
+    kinds: dict[str, _Tally] = field(default_factory=lambda: defaultdict(_Tally))
+
+    def add(self, entry: dict[str, Any]) -> None:
+        time, size = entry["time"], int(entry["bytes"])
+        tally = self.kinds[_ERROR if "error_code" in entry else entry["kind"]]
+        self.first, self.last = self.first or time, time
+        self.arms |= {str(entry["arm"])} if "arm" in entry and "error_code" not in entry else set()
+        tally.messages, tally.size, tally.largest = (
+            tally.messages + 1,
+            tally.size + size,
+            max(tally.largest, size),
+        )
+        tally.parts |= {name.split("/")[0] for name in [*entry.get("fields", ()), *entry.get("arrays", ())]}
+
+
+def summarise(out: Path) -> Iterator[str]:
+    path = out / AUDIT_FILE
+    if not path.is_file():
+        raise FedsimError(f"{path} does not exist, so nothing was sent from {out}. Check --out.")
+    studies: dict[str, _Study] = defaultdict(_Study)
+    unreadable = []
+    with path.open("rb") as lines:
+        for number, line in enumerate(lines, 1):
+            try:
+                entry = json.loads(line)
+                studies[entry["study"]].add(entry)
+            except (ValueError, KeyError, TypeError):
+                unreadable.append(number)
+    yield f"All that this hospital has sent, from {path}"
+    for name, study in studies.items():
+        yield ""
+        yield from map(printable, _study_in_words(out, name, study))
+    if unreadable:
+        raise FedsimError(
+            f"{path}: {len(unreadable):,} of its lines cannot be read, first line {unreadable[0]:,}, and are "
+            "not counted above. A crash can cut a line short; otherwise restore the log from a copy."
+        )
+
+
+def _study_in_words(out: Path, name: str, study: _Study) -> Iterator[str]:
+    yield f"Study {name}, from {study.first} to {study.last}"
+    approvals = read_approvals(study_path(out, name))
+    if not approvals:
+        yield "  No approval is on record."
+    for approval in approvals:
+        yield f"  Approved {approval.how} at {approval.time.isoformat()}, as follows:"
+        yield from (f"    {line}" for line in approval.account)
+    if study.arms:
+        yield f"  Answered for the arms {', '.join(sorted(study.arms))}."
+    yield f"  {'Messages':>8}  {'Bytes':>13}  {'Largest':>11}  What was sent"
+    for kind, tally in study.kinds.items():
+        parts = f" ({', '.join(sorted(tally.parts))})" if tally.parts else ""
+        first, *more = textwrap.wrap(f"{_MEANINGS.get(kind, repr(kind))}{parts}", 70)
+        yield f"  {tally.messages:>8,}  {tally.size:>13,}  {tally.largest:>11,}  {first}"
+        yield from (" " * 40 + line for line in more)
