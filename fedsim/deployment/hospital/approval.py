@@ -59,7 +59,7 @@ def show(study: Participation, tell: Callable[[str], None]) -> list[str]:
     store(details, proposal)
     arms = [f"{name}: {_arm_in_words(arm)}" for name, arm in proposal.arms.items()]
     sections = {
-        f"The coordinator proposes the study {proposal.scenario} to {study.site}.": [],
+        f"The coordinator proposes the study '{proposal.scenario}' to {study.site}.": [],
         "It reads here:": _what_is_read(study),
         f"It trains, with the seeds {', '.join(map(str, proposal.seeds))}:": arms,
         "It sends:": _what_is_sent(study),

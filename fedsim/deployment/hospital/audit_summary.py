@@ -18,9 +18,12 @@ _ERROR = "error"
 _MEANINGS = {
     "key": "This hospital's public masking key, which says nothing about patients",
     "introduction": "The names of the features and periods, the data's source, and software versions",
-    "query.describe": "The number of training samples, and sums for scaling each feature",
+    "query.describe": "The number of training samples, with the sums for scaling where they are named",
+    "query.scale": "Sums over patients, for scaling each feature",
     "query.cluster": "Sums and counts over groups of similar patients",
     "train.round": "Model weights after a round of training",
+    "train.update": "This hospital's own weights without a mask, for a median or a trimmed mean",
+    "query.head": "This hospital's own last layer",
     "train.fit": "The answer to fitting a model at this hospital alone",
     "train.consolidate": "Whether this hospital updated what it keeps between periods",
     "evaluate.validation": "Counts of validation patients by risk and outcome",
@@ -97,6 +100,6 @@ def _study_in_words(out: Path, name: str, study: _Study) -> Iterator[str]:
     yield f"  {'Messages':>8}  {'Bytes':>13}  {'Largest':>11}  What was sent"
     for kind, tally in study.kinds.items():
         parts = f" ({', '.join(sorted(tally.parts))})" if tally.parts else ""
-        first, *more = textwrap.wrap(f"{_MEANINGS.get(kind, repr(kind))}{parts}", 70)
+        first, *more = textwrap.wrap(f"{_MEANINGS.get(kind, 'A reply to ' + kind)}{parts}", 70)
         yield f"  {tally.messages:>8,}  {tally.size:>13,}  {tally.largest:>11,}  {first}"
         yield from (" " * 40 + line for line in more)

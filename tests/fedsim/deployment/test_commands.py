@@ -91,7 +91,8 @@ def test_the_audit_logs_account_for_every_byte_that_the_server_counted(deployed)
     work = [each for each in entries if each.get("arm") == "federated-replay" and "stage" in each]
     assert sum(entry["bytes"] for entry in work) == sum(stage["bytes_from_sites"] for stage in log["stages"])
     trained = next(entry for entry in work if entry["kind"] == "train.round")
-    assert trained["arrays"]["members"] == {"shape": [16], "type": "int64", "bytes": 128}
+    summand = trained["arrays"]["summand"]
+    assert summand["bytes"] == 8 * summand["shape"][0] < trained["bytes"]
     assert [entry["kind"] for entry in entries[:2]] == ["key", "introduction"]
 
 

@@ -61,7 +61,7 @@ class Study:
             {f"deployment.{key}": value for key, value in deployment.items()},
         )
         scenario, kit = load_scenario(consortium.scenario, None, arms, overrides), consortium.server_kit()
-        invocation = {"scenario": "study.yaml", "arms": arms, "overrides": overrides}
+        invocation = {"scenario": "study.yaml", "data": None, "arms": arms, "overrides": overrides}
         Coordinator(scenario, kit, consortium.out, invocation, Console(file=self.screen)).run(kit.address)
 
     def lose_patience_when(self, condition):
