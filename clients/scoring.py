@@ -8,6 +8,7 @@ import numpy as np
 from fedsim.clients.disclosure import grouped_units, merge_small, merge_small_nested, patient_units
 from fedsim.clients.records import Records
 from fedsim.clients.shard import Shard
+from fedsim.clients.validation import Validating
 from fedsim.core.arrays import Array, Arrays
 from fedsim.metrics import Histogram, pairs_within, risk_bins
 from fedsim.models.base import Model
@@ -25,24 +26,21 @@ class Scorer:
         self._sites = tuple(sites.tolist())
 
     def handlers(self) -> dict[Action, Callable[[Records, Task, Arrays], Answer]]:
-        return {Action.VALIDATE: self._validate, Action.SCORE: self._score, Action.EXPLAIN: self._explain}
+        return {
+            Action.SCORE_VALIDATION: self._score_validation,
+            Action.SCORE: self._score,
+            Action.EXPLAIN: self._explain,
+        }
 
     def _loaded(self, records: Records, split: str, task: Task, weights: Arrays) -> tuple[Model, Batch]:
         encoded = records.encoded(split, task.model, weights, self._shard.split(split))
         return encoded.model, encoded.batch
 
-    def _validate(self, records: Records, task: Task, weights: Arrays) -> Answer:
-        """Patients join `min_cell` at a time in every arm, so no two histograms differ by fewer."""
-        shard, histogram, key = self._shard, Histogram.pooled([]), (task.arrived, task.min_cell)
-        arrival = records.cached("validation arrival", key, lambda: shard.arrived(*key, "validation"))
-        arrived = np.isin(shard.split("validation"), np.concatenate([arrival.past, arrival.new]))
-        rows, pairs = shard.split("validation")[arrived], np.zeros(2, np.int64)
-        if arrived.any():
-            model, batch = self._loaded(records, "validation", task, weights)
-            log_odds = model.log_odds(batch.take(batch.lengths.new_tensor(np.flatnonzero(arrived))))
-            histogram = Histogram.of(log_odds, shard.labels[rows])
-            pairs = pairs_within(shard.sites[rows], risk_bins(log_odds, len(rows)), shard.labels[rows])
-        return Answer(arrays={"histogram": histogram.table(), "pairs": pairs})
+    def _score_validation(self, records: Records, task: Task, weights: Arrays) -> Answer:
+        own = Validating.of(records, task)
+        log_odds = own.log_odds(records, task, weights)
+        pairs = pairs_within(self._shard.sites[own.rows], risk_bins(log_odds, len(own.rows)), own.labels)
+        return Answer(arrays={"histogram": Histogram.of(log_odds, own.labels).table(), "pairs": pairs})
 
     def _score(self, records: Records, task: Task, weights: Arrays) -> Answer:
         min_cell = task.min_cell if self._deployed else 1

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from fedsim.clients import learners, replay
+from fedsim.clients import learners, replay, validation
 from fedsim.clients.records import Records
 from fedsim.clients.scoring import Scorer
 from fedsim.clients.shard import Shard
@@ -30,6 +30,7 @@ class Site:
             Action.HEAD: lambda records, task, _: Answer(arrays=records.own_head(task)),
             Action.CONSOLIDATE: replay.consolidate,
             **learners.HANDLERS,
+            **validation.HANDLERS,
             **Scorer(self._records.shard, deployed).handlers(),
         }
 

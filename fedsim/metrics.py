@@ -17,14 +17,17 @@ MIN_VALIDATION_EVENTS = 25
 UNITS = 2**12
 
 
+def bounded(log_odds: Array) -> Array:
+    if np.isnan(log_odds).any():
+        raise FloatingPointError("the model gave a risk that is not a number")
+    return log_odds.clip(-_LARGEST_LOG_ODDS, _LARGEST_LOG_ODDS)
+
+
 def risk_bins(log_odds: Array | None, stays: int) -> Array:
     """`log_odds` is None where there is no model."""
     if log_odds is None:
         return np.full(stays, UNSCORED)
-    if np.isnan(log_odds).any():
-        raise FloatingPointError("the model gave a risk that is not a number")
-    bins = np.rint(log_odds.clip(-_LARGEST_LOG_ODDS, _LARGEST_LOG_ODDS) * BINS_PER_LOG_ODDS)
-    return np.asarray(bins, np.int64)
+    return np.asarray(np.rint(bounded(log_odds) * BINS_PER_LOG_ODDS), np.int64)
 
 
 @dataclass(frozen=True)
@@ -79,13 +82,6 @@ class Histogram:
 def summed_log_losses(log_odds: Array, negatives: Array, positives: Array) -> Array:
     losses: Array = positives * np.logaddexp(0, -log_odds) + negatives * np.logaddexp(0, log_odds)
     return losses
-
-
-def log_loss(histogram: Histogram) -> float:
-    if not histogram.scored:
-        return np.nan
-    losses = summed_log_losses(histogram.log_odds, histogram.negatives, histogram.positives)
-    return float(losses.sum() / histogram.size)
 
 
 def pairs_within(sites: Array, bins: Array, labels: Array) -> Array:

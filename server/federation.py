@@ -44,7 +44,8 @@ class Federation:
             replies = sites.each(self._members, Query(Action.CONSOLIDATE, task, weights))
             gates = {each.site: each.fields(Consolidation).model_dump(exclude_none=True) for each in replies}
             log["gate"] = {site: gate for site, gate in gates.items() if gate}
-        weights, scores = assess(sites, self._members, task, weights)
+        validating = self._job.taking_part(self._members, task.stage)
+        weights, scores = assess(sites, self._members, validating, task, weights)
         return StageResult(weights, scores, log | sites.meter.read())
 
     def _learn(
@@ -66,7 +67,8 @@ class Federation:
             self._checkpoints.save(task.stage, state)
             report(task.stage + share_done)
 
-        learner = LEARNERS[task.model.learner](self._sites, self._members, task, model, state, checkpoint)
+        members = self._job.taking_part(self._members, task.stage)
+        learner = LEARNERS[task.model.learner](self._sites, members, task, model, state, checkpoint)
         weights = learner.learn()
         if state.rounds:
             self._checkpoints.share(task.stage, state)

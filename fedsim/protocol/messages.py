@@ -19,6 +19,7 @@ from fedsim.subgroups import KINDS
 # The first four are indices, into Scores.sites, Task.periods and the subgroups' names.
 CELL_COLUMNS = ("site", "period", *KINDS, "unit", "bin", "negatives", "positives")
 MERGED = -1  # in place of an index that too few patients share
+ASKED = "asked"  # the prefix of a request's arrays that are not weights
 
 
 class Action(StrEnum):
@@ -32,7 +33,10 @@ class Action(StrEnum):
     HEAD = "query.head"  # replies the site's own last layer
     FIT = "train.fit"  # replies `fitted`
     CONSOLIDATE = "train.consolidate"  # replies Consolidation
-    VALIDATE = "evaluate.validation"  # replies `histogram`, and `pairs` within sites
+    VALIDATE = "evaluate.validation"  # replies the summed `loss`, `stays` and `events`
+    CALIBRATE = "evaluate.calibration"  # replies the sums for a Newton step from the asked `line`
+    RANK = "evaluate.ranks"  # replies the summed `waves` of the validation risks
+    SCORE_VALIDATION = "evaluate.validation_scores"  # replies `histogram`, and `pairs` within sites
     SCORE = "evaluate.test"  # replies Scores, and `cells`: rows of CELL_COLUMNS
     # Replies Scores and, if that names a site, sums over the test stays: `stays`, `attention`, `confidence`,
     # and `members` as rows of site, prototype, stays, events.
@@ -40,6 +44,7 @@ class Action(StrEnum):
 
 
 SUMMED = frozenset({Action.SCALE, Action.TRAIN})  # the coordinator gets only their totals
+SUMMED |= {Action.VALIDATE, Action.CALIBRATE, Action.RANK}
 TRAINING = frozenset({Action.TRAIN, Action.UPDATE})
 
 

@@ -82,7 +82,7 @@ def clinical_measures(run: FinishedRun) -> Iterator[Block]:
     )
     yield _score_table(
         "alerts",
-        "Alerts at the threshold with the best F1 on validation patients, or at 0.5 if they lack an outcome.",
+        "Alerts at the best F1 expected on validation patients, or at 0.5 if they lack an outcome.",
         rows,
         _ALERTS,
     )

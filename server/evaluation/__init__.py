@@ -8,33 +8,33 @@ from fedsim.core.arrays import Array, Arrays
 from fedsim.data.cohort import ALL
 from fedsim.metrics import BINS_PER_LOG_ODDS, UNITS, Histogram
 from fedsim.protocol.messages import CELL_COLUMNS, MERGED, Action, Form, Query, Scores, Task
-from fedsim.server.evaluation.calibration import calibrated, choose_threshold, fit_calibration
+from fedsim.server.evaluation.validation import calibrated
 from fedsim.server.sites import Reply, Sites
 
 
-def validation_histogram(sites: Sites, members: Sequence[str], task: Task, weights: Arrays) -> Histogram:
-    return _validate(sites, members, task, weights)[0]
-
-
-def _validate(sites: Sites, members: Sequence[str], task: Task, weights: Arrays) -> tuple[Histogram, Array]:
+def _validation_scores(sites: Sites, members: Sequence[str], task: Task, weights: Arrays) -> Arrays:
     """The pooled histogram, and the summed pairs within sites."""
     parts, pairs = [], np.zeros(2, np.int64)
-    for reply in sites.each(members, Query(Action.VALIDATE, task, weights)):
+    for reply in sites.each(members, Query(Action.SCORE_VALIDATION, task, weights)):
         arrays = reply.arrays({"histogram": Form(np.int64, (None, 3)), "pairs": Form(np.int64, (2,))})
         table, (ordered, every) = arrays["histogram"], arrays["pairs"]
         if (table[:, 1:] < 0).any() or (table[:, 1:].sum(axis=1) == 0).any() or not 0 <= ordered <= every:
             raise reply.refuse("impossible scores")
         parts.append(Histogram.from_table(table))
         pairs += arrays["pairs"]
-    return Histogram.pooled(parts), pairs
+    return {"validation": Histogram.pooled(parts).table(), "validation_pairs": pairs}
 
 
-def assess(sites: Sites, members: Sequence[str], task: Task, weights: Arrays) -> tuple[Arrays, Arrays]:
+def assess(
+    sites: Sites, members: Sequence[str], validating: Sequence[str], task: Task, weights: Arrays
+) -> tuple[Arrays, Arrays]:
     """Ends a stage. Returns the calibrated weights, and the arrays that `score_files` writes."""
     scores: Arrays = {}
-    if weights:
-        weights, validation, scores["validation_pairs"] = _calibrate(sites, members, task, weights)
-        scores["validation"] = validation.table()
+    frozen = task.memory is not None and not task.memory.learns_after_first_period
+    if weights and not (frozen and weights["calibration.fitted"]):
+        weights = calibrated(sites, validating, task, weights)
+    if weights and task.arrived == task.periods:
+        scores |= _validation_scores(sites, validating, task, weights)
     threshold = weights.get("calibration.threshold", 0) * BINS_PER_LOG_ODDS
     for reply in sites.each(members, Query(Action.SCORE, task, weights)):
         cells = reply.arrays({"cells": Form(np.int64, (None, len(CELL_COLUMNS)))})["cells"]
@@ -47,27 +47,6 @@ def assess(sites: Sites, members: Sequence[str], task: Task, weights: Arrays) ->
     if weights and task.arrived == task.periods and task.model.explains_itself:
         scores |= _explanation(sites, members, task, weights)
     return weights, scores
-
-
-def _calibrate(
-    sites: Sites, members: Sequence[str], task: Task, weights: Arrays
-) -> tuple[Arrays, Histogram, Array]:
-    """The calibrated weights, and their validation histogram and pairs."""
-    if task.memory and not task.memory.learns_after_first_period and weights["calibration.fitted"]:
-        return weights, *_validate(sites, members, task, weights)
-    raw, pairs = _validate(sites, members, task, weights | _calibration(slope=1.0, intercept=0.0))
-    slope, intercept = fit_calibration(raw)
-    histogram = calibrated(raw, slope, intercept)
-    threshold = choose_threshold(histogram)
-    return (
-        weights | _calibration(slope=slope, intercept=intercept, threshold=threshold, fitted=1),
-        histogram,
-        pairs,
-    )
-
-
-def _calibration(**buffers: float) -> Arrays:
-    return {f"calibration.{name}": np.array(value, np.float64) for name, value in buffers.items()}
 
 
 def _by_site(reply: Reply, kind: str, rows: Array) -> Arrays:

@@ -7,11 +7,11 @@ import numpy as np
 
 from fedsim.core.arrays import Arrays, moving_average, under_prefix, with_prefix
 from fedsim.core.seeding import derive_seed
-from fedsim.metrics import MIN_VALIDATION_EVENTS, log_loss
+from fedsim.metrics import MIN_VALIDATION_EVENTS
 from fedsim.models.base import NeuralModel, PrototypeModel
 from fedsim.models.layers.kmeans import kmeans
 from fedsim.protocol.messages import Action, Form, Query, Task, forms_of
-from fedsim.server.evaluation import validation_histogram
+from fedsim.server.evaluation.validation import validation_loss
 from fedsim.server.learners.base import Learner
 from fedsim.server.sites import BadReply
 from fedsim.study.strategies import Median
@@ -124,10 +124,10 @@ class GradientRounds(Learner):
 
     def _validate(self, task: Task) -> None:
         state = self.state
-        histogram = validation_histogram(self.sites, self.members, task, state.averaged)
-        if histogram.events >= MIN_VALIDATION_EVENTS:
-            state.validation_losses.append(log_loss(histogram))
+        loss = validation_loss(self.sites, self.members, task, state.averaged)
+        if loss.events >= MIN_VALIDATION_EVENTS:
+            state.validation_losses.append(loss.mean)
             # Few events make a noisy loss, so a later round is kept unless it is clearly worse than the best.
-            tolerance = _LOSS_TOLERANCE / math.sqrt(histogram.events)
+            tolerance = _LOSS_TOLERANCE / math.sqrt(loss.events)
             if state.validation_losses[-1] <= min(state.validation_losses) * (1 + tolerance):
                 state.best, state.best_round = state.averaged, state.rounds

@@ -118,13 +118,10 @@ def test_rows_do_not_follow_the_order_of_the_records(ask):
     pd.testing.assert_frame_equal(first, second, atol=1, check_exact=False)
 
 
-def test_validation_histograms_grow_by_min_cell_patients_or_not_at_all(ask):
+def test_validation_sums_grow_by_min_cell_patients_or_not_at_all(ask):
     cohort = cohort_of(np.repeat(PERIODS, [3, 4, 6, 2]), "validation")
     incremental = [{"memory": "finetune", "stage": stage} for stage in range(4)]
-    sizes = [
-        ask(cohort, Action.VALIDATE, **choices).arrays["histogram"][:, 1:].sum()
-        for choices in [*incremental, {}]
-    ]
+    sizes = [ask(cohort, Action.VALIDATE, **choices).arrays["stays"] for choices in [*incremental, {}]]
     assert sizes == [0, 7, 13, 13, 13]
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.metrics import f1_score, log_loss
+from sklearn.metrics import log_loss
 
 from fedsim import metrics
 from fedsim.saved_model import open_model
@@ -22,7 +22,7 @@ def flipped(where):
     )
 
 
-def test_the_saved_model_is_calibrated_on_validation_patients_and_alerts_at_their_best_f1(tmp_path):
+def test_the_saved_model_is_calibrated_on_validation_patients_and_alerts_at_the_best_expected_f1(tmp_path):
     job = run_arm(tmp_path, COHORT, LOGISTIC | {"arrival": "incremental", "memory": "finetune"})
     rows = np.flatnonzero(COHORT.stays["split"] == "validation")
     _, model = open_model(job.model())
@@ -30,9 +30,13 @@ def test_the_saved_model_is_calibrated_on_validation_patients_and_alerts_at_thei
     assert risks.sum() == pytest.approx(labels.sum(), abs=1)
     assert model.calibration.slope != 1
     alerts = risks > model.calibration.threshold.sigmoid().item()
-    assert f1_score(labels, alerts) == max(f1_score(labels, risks >= cut) for cut in risks)
+    expected_f1 = [2 * risks[risks >= cut].sum() / ((risks >= cut).sum() + risks.sum()) for cut in risks]
+    assert 2 * risks[alerts].sum() / (alerts.sum() + risks.sum()) == pytest.approx(
+        max(expected_f1), abs=0.002
+    )
     stored = metrics.Histogram.from_table(pd.read_parquet(job.validation).to_numpy())
-    assert metrics.log_loss(stored) == pytest.approx(log_loss(labels, risks), abs=1e-5)
+    summed = metrics.summed_log_losses(stored.log_odds, stored.negatives, stored.positives).sum()
+    assert summed / stored.size == pytest.approx(log_loss(labels, risks), abs=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -56,3 +60,13 @@ def test_only_arrived_validation_patients_within_the_scope_calibrate(tmp_path, a
     )
     assert same_arrays(plain, same)
     assert plain["calibration.intercept"] != other["calibration.intercept"]
+
+
+def test_a_hospital_that_has_left_no_longer_calibrates(tmp_path):
+    arm = LOGISTIC | {"arrival": "incremental", "memory": "finetune"}
+    data = {"source": "mimic3", "sites": {"leaves": {"B": "2"}}}
+    cohorts = {"plain": COHORT, "flipped": flipped("site == 'B' and split == 'validation'")}
+    jobs = [run_arm(tmp_path / name, cohort, arm, data=data) for name, cohort in cohorts.items()]
+    assert same_arrays(*map(final_weights, jobs))
+    staying = COHORT.stays.query("site == 'A' and split == 'validation'")
+    assert pd.read_parquet(jobs[0].validation)[["negatives", "positives"]].to_numpy().sum() == len(staying)
