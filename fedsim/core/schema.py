@@ -1,6 +1,9 @@
 """Which features a sample has. All of it is declared by the source; nothing here is fitted to patients."""
 
+import operator
 from typing import Literal
+
+from pydantic import Field
 
 from fedsim.core.settings import Settings
 
@@ -24,6 +27,8 @@ class Schema(Settings):
     static: tuple[Feature, ...] = ()
     step: Literal["hour", "visit"] = "hour"
     max_length: int
+    # A sample holds the patient's earlier visits to any site, and not only those to its own.
+    pooled_visits: bool = Field(default=False, exclude_if=operator.not_)
 
     @property
     def features(self) -> tuple[Feature, ...]:

@@ -9,7 +9,7 @@ from typing import Any
 from fedsim.core.errors import FedsimError
 from fedsim.core.settings import Settings
 from fedsim.data.cache import prepared
-from fedsim.data.cohort import Cohort, open_cohort
+from fedsim.data.cohort import Cohort, open_cohort, pooled_folder
 from fedsim.server.job import Job, plan_jobs
 from fedsim.study.job_folder import SHARED_WORK
 from fedsim.study.scenario import Scenario
@@ -62,16 +62,16 @@ def _test_set(cohort: Cohort) -> object:
 def assign(
     scenario: Scenario, main: Path, others: dict[str, Path], out: Path, device: str
 ) -> list[Assignment]:
-    descriptions = {folder: open_cohort(folder).description for folder in {main, *others.values()}}
     assignments = []
     for name, arm in scenario.arms.items():
         alone = scenario.model_copy(
             update={"arms": {name: arm}, "data": scenario.arm_data.get(name, scenario.data)}
         )
         cohort = others.get(name, main)
+        cohort = pooled_folder(cohort) if arm.scope == "centralized" else cohort
         assignments += [
             Assignment(job=job, cohort=cohort, device=device)
-            for job in plan_jobs(alone, descriptions[cohort], out)
+            for job in plan_jobs(alone, open_cohort(cohort).description, out)
         ]
     return _sharing_first_periods(assignments, out)
 
@@ -79,7 +79,7 @@ def assign(
 def _sharing_first_periods(assignments: list[Assignment], out: Path) -> list[Assignment]:
     """A memory has nothing to go over in the first period, so arms that differ only in it train the same."""
     arm_and_place: Any = {"name": True, "out": True, "arm": {"memory"}}
-    starts = [f"{each.cohort.name} {each.job.model_dump_json(exclude=arm_and_place)}" for each in assignments]
+    starts = [f"{each.cohort} {each.job.model_dump_json(exclude=arm_and_place)}" for each in assignments]
     counts, shared = Counter(starts), []
     for each, start in zip(assignments, starts, strict=True):
         worthwhile = counts[start] > 1 and each.job.arm.arrival == "incremental"

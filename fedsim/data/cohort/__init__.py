@@ -16,6 +16,7 @@ from fedsim.data.source import Origin
 FORMAT_VERSION = 1
 ALL = "all"  # the pooled site, and the pooled or only period
 STAY_COLUMNS = ["stay", "patient", "site", "period", "label", "split"]
+_POOLED = "pooled"
 
 
 class Provenance(Settings):
@@ -42,6 +43,7 @@ class Cohort:
     description: Description
     stays: pd.DataFrame  # STAY_COLUMNS, a row per sample; `split` is train, validation or test
     samples: Samples
+    pooled: "Cohort | None" = None  # the same stays with longer histories, if a patient visits several sites
 
     def save(self, folder: Path) -> None:
         self.stays.to_parquet(folder / "stays.parquet", index=False)
@@ -50,6 +52,14 @@ class Cohort:
         write_json(
             folder / "cohort.json", {"format_version": FORMAT_VERSION, **self.description.model_dump()}
         )
+        if self.pooled is not None:
+            (folder / _POOLED).mkdir()
+            self.pooled.save(folder / _POOLED)
+
+
+def pooled_folder(folder: Path) -> Path:
+    """The cohort as someone sees it who holds every site's records."""
+    return folder / _POOLED if (folder / _POOLED).is_dir() else folder
 
 
 def open_cohort(folder: Path) -> Cohort:
@@ -62,9 +72,9 @@ def open_cohort(folder: Path) -> Cohort:
     )
 
 
-def fingerprint(stays: pd.DataFrame, samples: Samples) -> str:
+def fingerprint(stays: pd.DataFrame, *samples: Samples) -> str:
     """Follows the prepared content, so it is the same for a moved, recompressed or respelled copy."""
     digest = hashlib.sha256(stays.to_csv(index=False, lineterminator="\n").encode())
-    for array in samples.arrays().values():
+    for array in (array for each in samples for array in each.arrays().values()):
         digest.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
     return digest.hexdigest()

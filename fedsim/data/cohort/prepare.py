@@ -8,7 +8,12 @@ from fedsim.data.cohort import STAY_COLUMNS, Cohort, Description, Provenance, fi
 from fedsim.data.cohort.alteration import altered
 from fedsim.data.cohort.extraction import Selection, extract_stays
 from fedsim.data.cohort.partition import Partition, partition, patient_draws, splits
-from fedsim.data.cohort.visits import visit_sequences, with_previous_diagnosis
+from fedsim.data.cohort.visits import (
+    pooled_sequences,
+    visit_sequences,
+    visits_several_sites,
+    with_previous_diagnosis,
+)
 from fedsim.data.source import Extract, SiteGrouping, Source
 
 
@@ -21,20 +26,24 @@ def prepare(source: Source) -> Cohort:
     split = splits(selection.stays, source.split, extract.own_splits, held_out)
     stays = selection.stays.assign(site=places.sites, period=places.periods, split=split)
     samples, alterations = altered(stays, selection.samples, schema, places, source)
+    members, pooled = _members(places, source.sites), None
     if schema.step == "visit":
-        diagnoses = source.earlier_diagnoses
-        samples = visit_sequences(stays, samples, places.period_ranks, schema.max_length, diagnoses)
-        schema = with_previous_diagnosis(schema) if diagnoses else schema
+        history = places.period_ranks, schema.max_length, source.earlier_diagnoses
+        if (schema.max_length > 1 or source.earlier_diagnoses) and visits_several_sites(stays):
+            pooled = pooled_sequences(stays, samples, *history, members)
+        samples = visit_sequences(stays, samples, *history)
+        schema = with_previous_diagnosis(schema) if source.earlier_diagnoses else schema
 
-    selection = Selection(stays, samples, selection.funnel)
+    selection = Selection(stays.assign(row=np.arange(len(stays))), samples, selection.funnel)
     if source.sites.joins or source.sites.leaves:
-        selection = selection.keep(_members(places, source.sites), "before its site joins or after it leaves")
+        selection = selection.keep(members, "before its site joins or after it leaves")
     if source.training_share < 1:
         drawn = patient_draws(selection.stays, "training share", source.split.seed) < source.training_share
         kept = drawn | (selection.stays["split"] != "train").to_numpy()
         selection = selection.keep(kept, f"outside the {source.training_share * 100:g}% of training patients")
 
     stays = selection.stays[STAY_COLUMNS].astype(dict.fromkeys(STAY_COLUMNS, "str") | {"label": "int8"})
+    views = [selection.samples, *([] if pooled is None else [pooled.take(selection.stays["row"].to_numpy())])]
     periods = set(stays["period"])
     description = Description(
         features=schema,
@@ -43,9 +52,13 @@ def prepare(source: Source) -> Cohort:
         provenance=_provenance(extract, places, source.sites, alterations),
         funnel=selection.funnel,
         dropped=dropped,
-        fingerprint=fingerprint(stays, selection.samples),
+        fingerprint=fingerprint(stays, *views),
     )
-    return Cohort(description, stays, selection.samples)
+    if pooled is None:
+        return Cohort(description, stays, selection.samples)
+    features = schema.model_copy(update={"pooled_visits": True})
+    whole = Cohort(description.model_copy(update={"features": features}), stays, views[1])
+    return Cohort(description, stays, selection.samples, whole)
 
 
 def _members(places: Partition, sites: SiteGrouping) -> Array:

@@ -38,7 +38,7 @@ def prepare_unlabelled(source: Source, schema: Schema) -> Unlabelled:
         )
     if schema.step == "visit":
         site = _grouping(extract, source.sites.by or next(iter(extract.groupings), None))
-        visits = stays.assign(site=stays[site.column] if site else "")
+        visits = stays.assign(site=stays[site.column] if site and not schema.pooled_visits else "")
         ranks = _period_ranks(stays, extract, source)
         samples = visit_sequences(visits, samples, ranks, schema.max_length, diagnoses)
         found = with_previous_diagnosis(found) if diagnoses else found

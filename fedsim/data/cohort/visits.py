@@ -1,4 +1,4 @@
-"""From single visits to sequences: each visit, after that patient's earlier visits to the same site."""
+"""From single visits to sequences: each visit, after that patient's earlier visits."""
 
 import numpy as np
 import pandas as pd
@@ -14,10 +14,41 @@ def with_previous_diagnosis(schema: Schema) -> Schema:
     return schema.model_copy(update={"series": (*schema.series, PREVIOUS_DIAGNOSIS)})
 
 
+def visits_several_sites(stays: pd.DataFrame) -> bool:
+    return bool((stays.groupby("patient")["site"].nunique() > 1).any())
+
+
+def pooled_sequences(
+    stays: pd.DataFrame,
+    visits: Samples,
+    period_ranks: Array,
+    max_length: int,
+    earlier_diagnoses: bool,
+    members: Array,
+) -> Samples:
+    """With the earlier visits to any site. One that is not among `members` is known to its own site alone."""
+
+    def among(rows: Array) -> Samples:
+        as_one = stays.iloc[rows].assign(site="")
+        return visit_sequences(as_one, visits.take(rows), period_ranks[rows], max_length, earlier_diagnoses)
+
+    pooled = among(np.arange(len(stays)))
+    affected = stays["patient"].isin(stays["patient"][~members]).to_numpy()
+    for site in stays["site"][affected].unique():
+        own = (stays["site"] == site).to_numpy()
+        known = np.flatnonzero(affected & (own | members))
+        for name, array in among(known).take(own[known]).arrays().items():
+            pooled.arrays()[name][known[own[known]]] = array
+    return pooled
+
+
 def visit_sequences(
     stays: pd.DataFrame, visits: Samples, period_ranks: Array, max_length: int, earlier_diagnoses: bool
 ) -> Samples:
-    """`stays` has `patient`, `site`, `time` and `label`. Of two visits at one time, neither is earlier."""
+    """With the earlier visits to the same site. Of two visits at one time, neither is earlier.
+
+    `stays` has `patient`, `site`, `time` and `label`.
+    """
     timed = stays["time"].notna().all()
     clock = stays["time"].to_numpy(float) if timed else period_ranks
     record = stays.groupby(["patient", "site"], dropna=False).ngroup().to_numpy()
