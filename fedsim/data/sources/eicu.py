@@ -47,6 +47,8 @@ _PATIENT: Columns = {
     "hospitalid": "integer",
     "hospitaldischargeyear": "integer",
     "hospitaldischargestatus": "text",
+    "hospitaldischargeoffset": "integer",
+    "unitdischargestatus": "text",
 }
 # nurseCharting names a value in one of two columns. Where it is the heading, the name is "Value".
 _CHART: Columns = {
@@ -63,6 +65,7 @@ _LAB: Columns = {
     "number": ("labresult", "reading"),
 }
 _NOT_KNOWN_YET = ("hospitalid", "hospitaldischargeyear", "hospitaldischargestatus")
+_MAY_BE_ABSENT = ("hospitaldischargeoffset", "unitdischargestatus")
 
 
 class Eicu(Source):
@@ -82,7 +85,11 @@ class Eicu(Source):
             f"shorter than {self.hours} hours, or without times": (
                 f"NOT coalesce(episode_minutes >= {self.hours * 60}, false)"
             ),
-        } | ({"no outcome recorded": "label IS NULL"} if labelled else {})
+            f"dead by hour {self.hours}": f"minutes_to_death <= {self.hours * 60}",
+        }
+        if labelled:
+            rules["recorded both as dead and as discharged alive"] = "died AND survived"
+            rules["no outcome recorded"] = "label IS NULL"
         database.execute(f"""
             CREATE TABLE stays AS
             SELECT patientunitstayid, patientunitstayid::VARCHAR AS stay, uniquepid AS patient, label,
@@ -151,7 +158,8 @@ class Eicu(Source):
 
 def _join_unit_stays(database: "DuckDBPyConnection", path: Path, source: Source, labelled: bool) -> None:
     """Makes `unit_stays`. A stay that begins as the last one ends is a change of ward within one episode."""
-    rows = scan(database, path, _PATIENT, source.spelling, optional=() if labelled else _NOT_KNOWN_YET)
+    optional = _MAY_BE_ABSENT + (() if labelled else _NOT_KNOWN_YET)
+    rows = scan(database, path, _PATIENT, source.spelling, optional=optional)
     database.execute(f"CREATE TABLE patient AS FROM {rows}")
     keys = "patientunitstayid", "patienthealthsystemstayid", "uniquepid", "hospitaladmitoffset"
     require_keys(database, "patient", path, *keys, *(["hospitalid"] if labelled else []))
@@ -162,7 +170,12 @@ def _join_unit_stays(database: "DuckDBPyConnection", path: Path, source: Source,
         CREATE TABLE unit_stays AS
         WITH timed AS (
             -- Minutes from the hospital admission. Ids do not show the order of stays.
-            SELECT *, -hospitaladmitoffset AS entered, entered + unitdischargeoffset AS departed
+            SELECT *, -hospitaladmitoffset AS entered, entered + unitdischargeoffset AS departed,
+                CASE WHEN lower({status}) = 'expired' THEN true WHEN lower({status}) = 'alive' THEN false
+                    WHEN {status} NOT NULL THEN {odd_status} END AS died_in_hospital,
+                lower(unitdischargestatus) = 'expired' AS died_in_unit,
+                least(CASE WHEN lower({status}) = 'expired' THEN entered + hospitaldischargeoffset END,
+                    CASE WHEN died_in_unit THEN departed END) AS dead_since
             FROM patient),
         marked AS (
             SELECT *, coalesce(entered > max(departed) OVER (
@@ -179,6 +192,10 @@ def _join_unit_stays(database: "DuckDBPyConnection", path: Path, source: Source,
             max(departed) OVER together - min(entered) OVER together AS episode_minutes,
             CASE WHEN replace(age, ' ', '') = '>89' THEN 90
                 WHEN age NOT NULL THEN coalesce(try_cast(age AS DOUBLE), {odd_age}) END AS years,
-            CASE WHEN lower({status}) = 'expired' THEN 1 WHEN lower({status}) = 'alive' THEN 0
-                WHEN {status} NOT NULL THEN {odd_status} END AS label
-        FROM numbered WINDOW together AS (PARTITION BY patienthealthsystemstayid, episode)""")
+            min(dead_since) OVER admission - min(entered) OVER together AS minutes_to_death,
+            bool_or(died_in_hospital OR died_in_unit) OVER admission AS died,
+            bool_or(NOT died_in_hospital) OVER admission AS survived,
+            CASE WHEN died THEN 1 WHEN survived THEN 0 END AS label
+        FROM numbered
+        WINDOW together AS (PARTITION BY patienthealthsystemstayid, episode),
+            admission AS (PARTITION BY patienthealthsystemstayid)""")

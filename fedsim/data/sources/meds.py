@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
 _SPLITS = {"train": "train", "tuning": "validation", "held_out": "test"}
+_BIRTH, _DEATH = ((code, f"{code}//*") for code in ("MEDS_BIRTH", "MEDS_DEATH"))
 
 
 class CodedFeature(DeclaredFeature):
@@ -65,12 +66,14 @@ class Meds(Source):
         own_splits = labelled and self.use_splits
         self._read_splits(database, self._split_files() if own_splits else [])
         rules = {"no event in the data files": "NOT coalesce(recorded, false)"}
+        rules["dead by the time of the prediction"] = "died <= prediction_time"
         rules |= {"no label": "label IS NULL"} if labelled else {}
         rules |= {f"in none of the splits {', '.join(_SPLITS)}": "own_split IS NULL"} if own_splits else {}
         database.execute(f"""
             CREATE TABLE stays AS
             WITH subjects AS (
-                SELECT subject_id, true AS recorded, min(time) FILTER (code = 'MEDS_BIRTH') AS born,
+                SELECT subject_id, true AS recorded, min(time) FILTER ({_matches(_BIRTH)}) AS born,
+                    min(time) FILTER ({_matches(_DEATH)}) AS died,
                     bool_or({_matches(self.female)}) AS female, bool_or({_matches(self.male)}) AS male
                 FROM events GROUP BY subject_id)
             SELECT labels.*, subject_id::VARCHAR AS patient, own_split, 'hospital' AS hospital,
@@ -165,12 +168,15 @@ class Meds(Source):
         any_code = _matches(tuple(code for feature in features for code in feature.codes))
         return f"""
             WITH coded AS (SELECT *, unnest([{memberships}]) AS feature FROM events WHERE {any_code})
-            SELECT stay, feature, {self.hours} - (epoch(prediction_time) - epoch(time)) / 3600 AS hour,
+            -- A static event has no time. It stands at the window's start, so that a newer value follows it.
+            SELECT stay, feature,
+                coalesce({self.hours} - (epoch_us(prediction_time) - epoch_us(time)) / 3.6e9, 0) AS hour,
                 (CASE feature {values} END)::DOUBLE AS value,
                 CASE WHEN stay IS NULL THEN 'not in the {self.hours} hours before a prediction' END AS problem
             FROM (FROM coded WHERE feature NOT NULL) AS coded
             LEFT JOIN labels ON coded.subject_id = labels.subject_id
-                AND time BETWEEN prediction_time - INTERVAL {self.hours} HOUR AND prediction_time"""
+                AND coalesce(time, '-infinity') <= prediction_time
+                AND coalesce(time, 'infinity') >= prediction_time - INTERVAL {self.hours} HOUR"""
 
 
 def _find(place: Path, fix: str) -> list[Path]:

@@ -22,8 +22,7 @@ if TYPE_CHECKING:
 TABLES = ("PATIENTS", "ADMISSIONS", "ICUSTAYS", "CHARTEVENTS", "LABEVENTS")
 ERA_YEARS = {"CareVue": (2001, 2008), "MetaVision": (2008, 2012)}
 
-_PATIENTS: Columns = {"gender": "text", "dob": "time", "dod": "time"}
-_ADMISSIONS: Columns = {"deathtime": "time"}
+_PATIENTS: Columns = {"gender": "text", "dob": "time"}
 _ICU_STAYS: Columns = {
     "icustay_id": "integer",
     "first_wardid": "integer",
@@ -34,7 +33,6 @@ _STAY = {
     "age": "(epoch(intime) - epoch(dob)) / (365.25 * 86400)",
     "moved": """upper(first_careunit) IS DISTINCT FROM upper(last_careunit)
         OR first_wardid IS DISTINCT FROM last_wardid""",
-    "died": "deathtime BETWEEN admittime AND dischtime OR dod BETWEEN admittime AND dischtime",
     "care_unit": "upper(first_careunit)",
 }
 
@@ -47,6 +45,10 @@ class Synthetic(Settings):
 class Mimic3(Mimic):
     years_file: Path | None = None
     synthetic: Synthetic | None = None  # used only when no path is given
+
+    death_columns = ("deathtime", "dod")
+    died_in_admission = """hospital_expire_flag = 1 OR deathtime NOT NULL
+        OR dod BETWEEN admittime::DATE AND dischtime"""
 
     def located(self) -> Self:
         if self.path is not None or self.synthetic is None:
@@ -78,7 +80,7 @@ class Mimic3(Mimic):
 
     def read(self, database: "DuckDBPyConnection", labelled: bool) -> Extract:
         tables = self._tables(labelled)
-        self.load_tables(database, tables, _PATIENTS, _ADMISSIONS, _ICU_STAYS, labelled)
+        self.load_tables(database, tables, _PATIENTS, _ICU_STAYS, labelled)
         require_keys(database, "patients", tables["patients"], "subject_id", "dob")
         codes: Columns = {"code": ("icd9_code", "text")}
         odd = complaint(

@@ -17,7 +17,7 @@ def test_the_label_and_split_files_are_followed(meds):
     cohort = meds.prepare()
     expected = [["1", 1, "train"], ["1", 0, "train"], ["2", 0, "validation"], ["3", 1, "test"]]
     assert cohort.stays[["patient", "label", "split"]].values.tolist() == expected
-    assert [left for _, left in cohort.description.funnel] == [7, 6, 5, 4]
+    assert [left for _, left in cohort.description.funnel] == [7, 6, 6, 5, 4]
     assert len(meds.prepare(use_splits=False).stays) == 5
 
 

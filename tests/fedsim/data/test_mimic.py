@@ -20,7 +20,7 @@ def test_the_funnel_gives_each_stay_one_reason(mimic3):
     del mimic3.patients[11]
     cohort = mimic3.save().prepare()
     assert list(cohort.stays["stay"]) == ["1", "10"]
-    assert [left for _, left in cohort.description.funnel] == [11, 10, 8, 6, 5, 3, 2]
+    assert [left for _, left in cohort.description.funnel] == [11, 10, 8, 6, 5, 3, 3, 2]
 
 
 def test_only_a_death_within_the_admission_counts(mimic3, column_of):

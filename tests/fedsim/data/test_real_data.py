@@ -78,6 +78,11 @@ def test_mimic(release, real_data, bundled, values_of, hourly_means):
     assert list(visits["label"]) == list(stays["hadm_id"][visits["stay"].astype(int)].isin(hypertensive))
 
 
+def test_mimic3_labels_a_death_that_is_dated_after_discharge(real_data, bundled, column_of):
+    cohort = prepare(bundled("mimic3_eras", real_data / "mimic-iii-demo", hours=24))
+    assert column_of(cohort, "label")["279183"] == 1
+
+
 def test_challenge_2012(real_data, bundled, raw_rows, values_of, hourly_means):
     folder = real_data / "challenge-2012"
     cohort = prepare(bundled("challenge2012_icus", folder))
@@ -121,6 +126,7 @@ def test_eicu(real_data, bundled, raw_rows, values_of, hourly_means):
         row = patients[stay.stay]
         assert (stay.patient, stay.period) == (row["uniquepid"], row["hospitaldischargeyear"])
         assert stay.label == ["Alive", "Expired"].index(row["hospitaldischargestatus"])
+        assert not (stay.label and int(row["hospitaldischargeoffset"]) <= 48 * 60)
         assert stay.site == (regions[row["hospitalid"]] or "unknown-region")
     per_admission = Counter(row["patienthealthsystemstayid"] for row in patients.values())
     single = [
@@ -152,9 +158,12 @@ def test_meds(real_data, bundled, tmp_path, values_of, hourly_means):
     )
     labels.to_parquet(tmp_path / "labels.parquet", index=False)
     cohort = prepare(bundled("meds_labels", folder, labels=str(tmp_path / "labels.parquet")))
-    assert (len(cohort.stays), cohort.stays["label"].sum()) == (len(labels), labels["boolean_value"].sum())
+    deaths = events[events["code"] == "MEDS_DEATH"].set_index("subject_id")["time"]
+    alive = labels[~(deaths.reindex(labels["subject_id"]).to_numpy() <= labels["prediction_time"])]
+    assert (len(cohort.stays), cohort.stays["label"].sum()) == (len(alive), alive["boolean_value"].sum())
     held_out = pd.read_parquet(folder / "metadata/subject_splits.parquet").query("split == 'held_out'")
-    assert set(cohort.stays.query("split == 'test'")["patient"]) == set(held_out["subject_id"].astype(str))
+    tested = set(held_out["subject_id"]) & set(alive["subject_id"])
+    assert set(cohort.stays.query("split == 'test'")["patient"]) == set(map(str, tested))
     for entry in entries[:5].itertuples():
         pulses = events[(events["subject_id"] == entry.subject_id) & (events["code"] == "LAB//220045//bpm")]
         readings = zip((pulses["time"] - entry.time) / HOUR, pulses["numeric_value"], strict=True)
