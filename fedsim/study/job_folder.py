@@ -1,5 +1,7 @@
 """Where the files of one (arm, seed) job lie in an output folder."""
 
+import hashlib
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote
@@ -10,12 +12,18 @@ REPORT_FILE = "report.html"
 MEMBERS_FILE = "members.json"  # of a deployment, which writes it before the run begins
 # In a deployment's scores, the period and the subgroup of stays whose own has too few patients.
 MERGED_PERIODS, WITHHELD = "(merged)", "(withheld)"
+_LONGEST_NAME = 255  # bytes, in the usual file systems
 
 
 def folder_name(site: str) -> str:
     """A site's name as one safe path component."""
     name = quote(site, safe=" ")
-    return f"%2E{name[1:]}" if name.startswith(".") else name
+    name = f"%2E{name[1:]}" if name.startswith(".") else name
+    if len(name) <= _LONGEST_NAME:
+        return name
+    # No quoted name holds a plus sign.
+    readable = re.sub(r"[^\w ]", "_", site)
+    return f"{readable:.40}+{hashlib.sha256(site.encode()).hexdigest()[:16]}"
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from fedsim.deployment.kits.credentials import new_certificate, new_key, public_
 from fedsim.deployment.kits.policy import POLICY_TEMPLATE
 from fedsim.study.job_folder import folder_name
 
-_LONGEST_FOLDER_NAME = 200
+_LONGEST_NAME = 200
 
 
 def found_federation(folder: Path, address: str, sites: Sequence[str]) -> list[Path]:
@@ -83,8 +83,8 @@ def _check_names(sites: Sequence[str], enrolled: Sequence[str]) -> None:
     for index, site in enumerate(sites):
         if not site or site != site.strip() or not site.isprintable():
             problem = "a name needs visible characters, with no space at either end"
-        elif len(folder_name(site)) > _LONGEST_FOLDER_NAME:
-            problem = "this name is too long for a folder"
+        elif len(site) > _LONGEST_NAME:
+            problem = "this name is too long"
         elif find_spelling(site, [SERVER_FOLDER, ALL]):
             problem = "fedsim uses this name itself"
         elif twin := find_spelling(site, [*enrolled, *sites[:index]]):
