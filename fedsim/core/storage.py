@@ -3,7 +3,6 @@
 import json
 import logging
 import os
-import shutil
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -16,6 +15,7 @@ import safetensors.numpy
 
 from fedsim.core.arrays import Arrays
 from fedsim.core.errors import FedsimError
+from fedsim.core.signals import unwinding_on_signals
 
 PARTIAL_SUFFIX = ".partial"
 _OWNER_ONLY = 0o600
@@ -42,28 +42,32 @@ def write_file(path: Path, content: bytes, *, shared: bool = False) -> None:
     """Only a file that holds nothing about single patients may be `shared`, as the umask allows."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{os.getpid()}{PARTIAL_SUFFIX}")
-    partial.unlink(missing_ok=True)
-    partial.touch(mode=0o666 if shared else _OWNER_ONLY)
-    partial.write_bytes(content)
-    partial.replace(path)
+    try:
+        partial.unlink(missing_ok=True)
+        partial.touch(mode=0o666 if shared else _OWNER_ONLY)
+        partial.write_bytes(content)
+        partial.replace(path)
+    except OSError as error:
+        partial.unlink(missing_ok=True)
+        raise OSError(error.errno, error.strerror, str(path)) from None  # a full disk names no file
 
 
 @contextmanager
 def new_folder(path: Path) -> Iterator[Path]:
     """A scratch folder, readable by its owner only, that becomes `path` when the block ends."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = Path(tempfile.mkdtemp(prefix=f".{path.name}.", suffix=PARTIAL_SUFFIX, dir=path.parent))
-    try:
-        yield partial
-        for file in filter(Path.is_file, partial.rglob("*")):  # so that a copy is private too
+    with (
+        unwinding_on_signals(),
+        tempfile.TemporaryDirectory(PARTIAL_SUFFIX, f".{path.name:.40}.", path.parent) as partial,
+    ):
+        yield Path(partial)
+        for file in filter(Path.is_file, Path(partial).rglob("*")):  # so that a copy is private too
             file.chmod(_OWNER_ONLY)
         try:
-            partial.rename(path)
+            Path(partial).rename(path)
         except OSError:
             if not path.is_dir():  # otherwise another process made the same folder first
                 raise
-    finally:
-        shutil.rmtree(partial, ignore_errors=True)
 
 
 def write_json(path: Path, content: Mapping[str, Any]) -> None:

@@ -4,11 +4,16 @@ import functools
 import hashlib
 import json
 import os
+import shutil
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from fedsim.core.errors import FedsimError
 from fedsim.core.storage import new_folder
 from fedsim.data.source import Source
+
+_CONTENTS_FILE = "contents.json"
 
 
 def cache_root() -> Path:
@@ -23,27 +28,44 @@ def _code_digest() -> str:
     ).hexdigest()
 
 
-def cache_entry(kind: str, *key: object) -> Path:
-    digest = hashlib.sha256(json.dumps([_code_digest(), *key]).encode()).hexdigest()
-    return cache_root() / kind / digest[:24]
+def cached(kind: str, key: object, write: Callable[[Path], object]) -> Path:
+    """A folder that `write` has filled: anew if the cache lacks it, or if its files have changed since."""
+    digest = hashlib.sha256(json.dumps([_code_digest(), key]).encode()).hexdigest()
+    entry = cache_root() / kind / digest[:24]
+    if entry.is_dir():
+        with suppress(FileNotFoundError):
+            if (entry / _CONTENTS_FILE).read_bytes() == _contents(entry):
+                return entry
+        shutil.rmtree(entry, ignore_errors=True)
+    with new_folder(entry) as folder:
+        write(folder)
+        (folder / _CONTENTS_FILE).write_bytes(_contents(folder))
+    return entry
 
 
 def prepared(source: Source) -> Path:
     """The folder of a source's cohort, which is prepared first if the cache lacks it."""
     source = source.located()
     stamps = [(str(path), *_stamp(path.stat())) for path in source.files()]
-    entry = cache_entry("cohorts", source.model_dump_json(), stamps)
-    if source.path is not None and entry.is_relative_to(source.path):
+    if source.path is not None and (cache_root() / "cohorts").is_relative_to(source.path):
         raise FedsimError(
             f"The cache {cache_root()} lies in the data folder. Set FEDSIM_CACHE to a folder outside it."
         )
-    if not entry.is_dir():
+
+    def write(folder: Path) -> None:
         from fedsim.data.cohort.prepare import prepare  # a cached cohort need not wait for DuckDB
 
-        cohort = prepare(source)
-        with new_folder(entry) as folder:
-            cohort.save(folder)
-    return entry
+        prepare(source).save(folder)
+
+    return cached("cohorts", [source.model_dump_json(), stamps], write)
+
+
+def _contents(folder: Path) -> bytes:
+    files = sorted(path for path in folder.rglob("*") if path.is_file() and path.name != _CONTENTS_FILE)
+    listed = [
+        (str(path.relative_to(folder)), path.stat().st_size, int(path.stat().st_mtime)) for path in files
+    ]
+    return json.dumps(listed).encode()
 
 
 def _stamp(status: os.stat_result) -> tuple[int, int, int]:

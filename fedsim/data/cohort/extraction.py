@@ -2,8 +2,11 @@
 
 import tempfile
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import pairwise
+from pathlib import Path
 from typing import Self
 
 import duckdb
@@ -13,6 +16,7 @@ import pandas as pd
 from fedsim.core.arrays import Array
 from fedsim.core.errors import FedsimError
 from fedsim.core.samples import Samples
+from fedsim.core.signals import interrupting_on_signals, unwinding_on_signals
 from fedsim.data.cohort.binning import bin_events, static_values
 from fedsim.data.reading.faults import explaining_errors
 from fedsim.data.source import Extract, Source
@@ -43,14 +47,31 @@ class Selection:
         return replace(self, stays=stays, samples=self.samples.take(rows), funnel=funnel)
 
 
+@contextmanager
+def _database() -> Iterator[tuple[duckdb.DuckDBPyConnection, Path]]:
+    """A database, and its scratch folder."""
+    try:
+        with (
+            unwinding_on_signals(),
+            tempfile.TemporaryDirectory(prefix="fedsim-") as spill,
+            duckdb.connect(config={**_DATABASE, "temp_directory": spill}) as database,
+            interrupting_on_signals(database.interrupt),
+            explaining_errors(spill),
+        ):
+            database.execute("SET enable_progress_bar = false")
+            # Both would otherwise follow the machine's settings.
+            database.execute("SET TimeZone = 'UTC'; SET Calendar = 'gregorian'")
+            yield database, Path(spill)
+    except (duckdb.OutOfMemoryException, MemoryError):
+        raise FedsimError(
+            f"Preparing the data ran out of memory, or of room in {tempfile.gettempdir()}. "
+            "Use fewer stays, steps or features, or set TMPDIR to a folder with more room."
+        ) from None
+
+
 def extract_stays(source: Source, labelled: bool) -> tuple[Extract, Selection, dict[str, int]]:
     """The reader's result, its stays, and the values dropped by reason. A visit is still a single step."""
-    with (
-        tempfile.TemporaryDirectory(prefix="fedsim-") as spill,
-        duckdb.connect(config={**_DATABASE, "temp_directory": spill}) as database,
-        explaining_errors(spill),
-    ):
-        database.execute("SET enable_progress_bar = false")
+    with _database() as (database, scratch):
         extract = source.read(database, labelled)
         schema = extract.schema
         if source.earlier_diagnoses and schema.step != "visit":
@@ -66,7 +87,7 @@ def extract_stays(source: Source, labelled: bool) -> tuple[Extract, Selection, d
                 f"{len(stays):,} stays of {schema.max_length} steps and {len(schema.series)} features are "
                 f"over the limit of {MAX_VALUES:,} values. Use fewer {schema.step}s or features."
             )
-        series, dropped_events = bin_events(database, extract, stays)
+        series, dropped_events = bin_events(database, extract, stays, scratch)
     static, dropped_static = static_values(stays, schema.static)
     steps = series.shape[1]
     times = np.tile(np.arange(steps, dtype=np.float32), (len(stays), 1))

@@ -12,7 +12,7 @@ import pyarrow.csv
 from fedsim.core.arrays import Array
 from fedsim.core.errors import FedsimError
 from fedsim.core.storage import new_folder
-from fedsim.data.cache import cache_entry
+from fedsim.data.cache import cached
 from fedsim.data.synthetic import SYNTHETIC_MARKER, SYNTHETIC_YEARS
 from fedsim.data.synthetic.charting import LAB_ITEMS, SYSTOLIC, chart
 from fedsim.data.synthetic.hypertension import chart_settings, diagnoses, draw_hypertension
@@ -24,16 +24,18 @@ _SHIFTED_EPOCH = np.datetime64("2100-01-01T00:00:00")
 
 
 def cached_tables(patients: int, seed: int) -> Path:
-    entry = cache_entry("synthetic", patients, seed)
-    if not entry.is_dir():
-        write_tables(entry, patients, seed)
-    return entry
+    return cached("synthetic", [patients, seed], lambda folder: _write(folder, patients, seed))
 
 
 def write_tables(folder: Path, patients: int, seed: int) -> None:
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise FedsimError(f"{folder} is not an empty folder. Name a new one.")
-    with new_folder(folder) as partial, ExitStack() as files:
+    with new_folder(folder) as partial:
+        _write(partial, patients, seed)
+
+
+def _write(folder: Path, patients: int, seed: int) -> None:
+    with ExitStack() as files:
         writers: dict[str, pyarrow.csv.CSVWriter] = {}
         first_stay = 0
         for first_patient in range(0, patients, _PATIENTS_PER_BLOCK):
@@ -41,10 +43,10 @@ def write_tables(folder: Path, patients: int, seed: int) -> None:
             population = draw_population(min(_PATIENTS_PER_BLOCK, patients - first_patient), random)
             for name, table in _tables(population, first_patient, first_stay, random):
                 if name not in writers:
-                    writers[name] = files.enter_context(pyarrow.csv.CSVWriter(partial / name, table.schema))
+                    writers[name] = files.enter_context(pyarrow.csv.CSVWriter(folder / name, table.schema))
                 writers[name].write(table)
             first_stay += len(population.stays)
-        (partial / SYNTHETIC_MARKER).write_text(
+        (folder / SYNTHETIC_MARKER).write_text(
             f"These patients are made up: fedsim data synth --patients {patients} --seed {seed}\n"
             "While this file is here, fedsim marks every result from these tables as synthetic.\n"
         )

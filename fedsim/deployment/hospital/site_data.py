@@ -10,8 +10,7 @@ import numpy as np
 
 from fedsim.core.errors import FedsimError
 from fedsim.core.settings import find_spelling
-from fedsim.core.storage import new_folder
-from fedsim.data.cache import cache_entry, prepared
+from fedsim.data.cache import cached, prepared
 from fedsim.data.cohort import Cohort, fingerprint, open_cohort
 from fedsim.data.source import RANDOM, Source
 from fedsim.deployment.files import restore
@@ -92,11 +91,8 @@ def _prepared_folder(policy: Policy, offer: Offer) -> Path:
         raise FedsimError(f"{path} holds the shards of several sites. Give this site's alone: {below}")
     source = _own_source(policy, offer)
     whole = prepared(source)
-    entry = cache_entry("sites", str(whole), offer.site)
-    if not entry.is_dir():
-        with new_folder(entry) as folder:
-            _own_part(open_cohort(whole), source, offer.site).save(folder)
-    return entry
+    key = [str(whole), offer.site]
+    return cached("sites", key, lambda folder: _own_part(open_cohort(whole), source, offer.site).save(folder))
 
 
 def _own_source(policy: Policy, offer: Offer) -> Source:

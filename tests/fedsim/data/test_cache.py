@@ -31,6 +31,23 @@ def test_other_settings_or_an_edited_file_are_prepared_anew(clinic):
     assert events[1] == events[0] + 1
 
 
+@pytest.mark.parametrize("name", ["cohort.json", "stays.parquet", "pooled/series.npy", "contents.json"])
+def test_a_truncated_or_missing_file_of_the_cache_is_made_again(clinic, name):
+    path = prepared(clinic.source()) / name
+    whole = path.read_bytes()
+    for damage in (lambda: path.write_bytes(whole[:-9]), path.unlink):
+        damage()
+        assert len((prepared(clinic.source()) / name).read_bytes()) == len(whole)
+
+
+def test_truncated_made_up_tables_are_made_again(files):
+    source = files(source="mimic3").source(path=None, synthetic={"patients": 5})
+    table = source.located().path / "CHARTEVENTS.csv"
+    whole = table.read_bytes()
+    table.write_bytes(whole[: whole.index(b"\n") + 1])
+    assert (source.located().path / table.name).read_bytes() == whole
+
+
 def test_the_cache_may_not_lie_in_the_data_folder(clinic, monkeypatch):
     monkeypatch.setenv("FEDSIM_CACHE", str(clinic.folder / "cache"))
     with pytest.raises(FedsimError, match="lies in the data folder"):
