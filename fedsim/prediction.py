@@ -1,7 +1,8 @@
 """`fedsim.load_model`: risks for new patients, whose outcome is not known yet."""
 
+import shlex
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
@@ -14,8 +15,10 @@ from scipy.special import expit
 
 from fedsim.compute import repeatable
 from fedsim.core.errors import FedsimError
+from fedsim.core.settings import find_spelling, not_one_of
 from fedsim.core.storage import write_file
 from fedsim.data.cohort.unlabelled import Unlabelled, prepare_unlabelled
+from fedsim.data.inspection.departures import Departure, departures
 from fedsim.data.source import Source
 from fedsim.models.base import Model
 from fedsim.models.batch import Batch
@@ -50,17 +53,26 @@ class Predictor:
         return float(expit(float(self.model.calibration.threshold)))
 
     def predict(
-        self, data: PathLike, scenario: PathLike | None = None, tell: Callable[[str], object] = warnings.warn
+        self,
+        data: PathLike,
+        scenario: PathLike | None = None,
+        tell: Callable[[str], object] = warnings.warn,
+        *,
+        as_is: Collection[str] = (),
     ) -> pd.DataFrame:
         """A row per stay in `data`, which is read as in training, or else as `scenario` reads its data.
 
-        `tell` hears of excluded stays, unknown columns and features without a value.
+        `tell` hears of excluded stays, unknown columns, and features that are empty or unlike those in
+        training. One that is plainly in another unit is refused, unless `as_is` names it.
         """
         new, inputs = prepare_unlabelled(self._source(data, scenario), self.card.features), self.model.inputs
-        for note in self._notes(new):
+        measured = inputs.measure(new.samples)
+        unusual = departures(inputs, measured, new)
+        self._refuse_other_units(unusual, [as_is] if isinstance(as_is, str) else as_is)
+        for note in self._notes(new, unusual):
             tell(note)
         with repeatable("cpu", cores=None):
-            batch = inputs.encode(inputs.measure(new.samples))
+            batch = inputs.encode(measured)
             risks = expit(self.model.log_odds(batch))
             reasons = self._reasons(batch) if self.card.model.explains_itself else {}
         origin = origin_text(self.card.provenance)
@@ -76,9 +88,23 @@ class Predictor:
         settings = self.card.data | {"path": Path(data).expanduser().resolve()}
         return cast(Source, SOURCES.load(self.card.data["source"]).model_validate(settings))
 
-    def _notes(self, new: Unlabelled) -> list[str]:
-        series, static = new.samples.series, new.samples.static
-        empty = np.r_[np.isnan(series).all(axis=(0, 1)), np.isnan(static).all(axis=0)]
+    def _refuse_other_units(self, unusual: list[Departure], as_is: Collection[str]) -> None:
+        names = [feature.name for feature in self.card.features.features]
+        if unknown := [typed for typed in as_is if not find_spelling(typed, names)]:
+            raise FedsimError(f"--as-is: {not_one_of('feature', unknown[0], names)}")
+        if refused := [
+            each for each in unusual if each.other_unit and not find_spelling(each.feature, as_is)
+        ]:
+            findings = " ".join(
+                f"{each.feature} seems to be in another unit: {each.finding}." for each in refused
+            )
+            options = " ".join(f"--as-is {shlex.quote(each.feature)}" for each in refused)
+            raise FedsimError(
+                f"{findings} Convert the values, or if they are right, give {options} (as_is in Python)."
+            )
+
+    def _notes(self, new: Unlabelled, unusual: list[Departure]) -> list[str]:
+        counts = zip(self.card.features.features, new.value_counts, strict=True)
         lists = {
             "Stays without a risk": [
                 f"{before - left:,} {reason}"
@@ -87,11 +113,13 @@ class Predictor:
             ],
             "Measurements dropped": [f"{count:,} {reason}" for reason, count in new.dropped.items() if count],
             "Unknown to the model, and not used": list(new.unused),
-            "Missing in every stay": [
-                self.card.features.features[index].name for index in np.flatnonzero(empty)
-            ],
+            "Missing in every stay": [feature.name for feature, count in counts if count == 0],
+            "Unlike the training patients": [f"{each.feature} ({each.finding})" for each in unusual],
         }
-        return [f"{title}: {'; '.join(items)}." for title, items in lists.items() if items]
+        return [
+            *new.assumptions,
+            *(f"{title}: {'; '.join(items)}." for title, items in lists.items() if items),
+        ]
 
     def _reasons(self, batch: Batch) -> dict[str, Any]:
         explanation = explain(self.model, batch)

@@ -26,14 +26,22 @@ def report(folder: Path) -> None:
     help="Read the data as this scenario does, for another source or layout.",
 )
 @click.option("--site", metavar="NAME", help="Use this hospital's head, for an arm trained with site_heads.")
-def predict(model_dir: str, data: str, out: Path, scenario: str | None, site: str | None) -> None:
+@click.option(
+    "--as-is",
+    metavar="FEATURE",
+    multiple=True,
+    help="Take this feature's values though they look like another unit. Repeatable.",
+)
+def predict(
+    model_dir: str, data: str, out: Path, scenario: str | None, site: str | None, as_is: tuple[str, ...]
+) -> None:
     """Score new patients with the model in MODEL_DIR, such as DIR/arms/federated/seed-0/model."""
     from fedsim.prediction import check_destination, load_model, write_risks
 
     out = out.expanduser()
     check_destination(out)
     predictor = load_model(model_dir, site)
-    risks = predictor.predict(data, scenario, click.echo)
+    risks = predictor.predict(data, scenario, click.echo, as_is=as_is)
     write_risks(out, risks)
     click.echo(
         f"Wrote {len(risks):,} risks to {out}; {risks['alert'].sum():,} are above the alert threshold of "

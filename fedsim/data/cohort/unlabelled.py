@@ -13,7 +13,7 @@ from fedsim.core.settings import find_spelling
 from fedsim.data.cohort.extraction import Funnel, extract_stays
 from fedsim.data.cohort.periods import named_periods
 from fedsim.data.cohort.visits import PREVIOUS_DIAGNOSIS, visit_sequences, with_previous_diagnosis
-from fedsim.data.source import Extract, Grouping, Source
+from fedsim.data.source import RANDOM, Extract, Grouping, Source
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,13 @@ class Unlabelled:
     funnel: Funnel  # each step, with the stays left after it
     dropped: dict[str, int]  # measurements, by reason
     unused: tuple[str, ...]  # columns and features of the data that the model does not know
+    assumptions: tuple[str, ...]  # made for want of a column that shaped the training patients' histories
+
+    @property
+    def value_counts(self) -> list[int]:
+        """For each of the schema's features, the values in the samples."""
+        series, static = ~np.isnan(self.samples.series), ~np.isnan(self.samples.static)
+        return [*series.sum(axis=(0, 1)).tolist(), *static.sum(axis=0).tolist()]
 
 
 def prepare_unlabelled(source: Source, schema: Schema) -> Unlabelled:
@@ -49,7 +56,23 @@ def prepare_unlabelled(source: Source, schema: Schema) -> Unlabelled:
     )
     unknown = [feature.name for feature in found.features if feature not in schema.features]
     unused = (*unknown, *extract.unread_columns)
-    return Unlabelled(stays[["stay", "patient"]].astype(str), samples, selection.funnel, dropped, unused)
+    ids, assumptions = stays[["stay", "patient"]].astype(str), _assumptions(stays, extract, source, schema)
+    return Unlabelled(ids, samples, selection.funnel, dropped, unused, assumptions)
+
+
+def _assumptions(stays: pd.DataFrame, extract: Extract, source: Source, schema: Schema) -> tuple[str, ...]:
+    has_histories = schema.step == "visit" and (schema.max_length > 1 or source.earlier_diagnoses)
+    if not has_histories or stays["patient"].is_unique:
+        return ()
+    site, period = source.sites.by, source.periods.by
+    if period and stays["time"].isna().any() and not _grouping(extract, period):
+        raise FedsimError(f"The data has no column {period}, which orders a patient's visits. Add it.")
+    if not site or schema.pooled_visits or find_spelling(site, [RANDOM, *extract.groupings]):
+        return ()
+    return (
+        f"The data has no column {site}, so all of a patient's visits are taken to be at one site. The model "
+        f"reads only earlier visits to the same site: add {site} if they were not.",
+    )
 
 
 def _grouping(extract: Extract, typed: str | None) -> Grouping | None:
