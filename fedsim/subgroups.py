@@ -1,14 +1,41 @@
-"""Sex and age band, from the static features of those names."""
+"""Groups of patients that are scored apart: by sex, by age band, and by the categories a scenario names."""
+
+from collections.abc import Iterable
 
 import numpy as np
 
 from fedsim.core.arrays import Array
+from fedsim.core.errors import FedsimError
 from fedsim.core.schema import Schema
+from fedsim.core.settings import find_spelling
 
 KINDS = ("sex", "age")
 UNKNOWN = "unknown"
 _AGE_EDGES = (45, 65, 80)
 _AGE_BANDS = ("under 45", "45 to 64", "65 to 79", "80 and over")
+
+
+def kinds(schema: Schema) -> tuple[str, ...]:
+    """The static features by which stays are grouped."""
+    return (*KINDS, *schema.subgroups)
+
+
+def with_subgroups(schema: Schema, typed: Iterable[str]) -> Schema:
+    choices = [feature.name for feature in schema.static if feature.categories or feature.name in KINDS]
+    names = []
+    for name in typed:
+        if (found := find_spelling(name, choices)) is None:
+            raise FedsimError(
+                f"data.subgroups: {name} is not a static feature with categories. "
+                + (
+                    f"Declare it as one, or use one of: {', '.join(choices)}."
+                    if choices
+                    else "Declare it as one."
+                )
+            )
+        names.append(found)
+    further = tuple(name for name in dict.fromkeys(names) if name not in KINDS)
+    return schema.model_copy(update={"subgroups": further})
 
 
 def group_names(schema: Schema, kind: str) -> tuple[str, ...]:

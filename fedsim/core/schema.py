@@ -29,6 +29,8 @@ class Schema(Settings):
     max_length: int
     # A sample holds the patient's earlier visits to any site, and not only those to its own.
     pooled_visits: bool = Field(default=False, exclude_if=operator.not_)
+    # Static categories to score apart, beside sex and age.
+    subgroups: tuple[str, ...] = Field(default=(), exclude_if=operator.not_)
 
     @property
     def features(self) -> tuple[Feature, ...]:

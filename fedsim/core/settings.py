@@ -14,8 +14,10 @@ def plain_spelling(name: object) -> str:
 
 
 def find_spelling(name: object, choices: Iterable[str]) -> str | None:
-    """The choice that differs from `name` only in letter case, hyphens, underscores or spaces."""
-    return next((choice for choice in choices if plain_spelling(choice) == plain_spelling(name)), None)
+    """`name` itself, or else the choice that differs only in letter case, hyphens, underscores or spaces."""
+    plain = plain_spelling(name)
+    alike = [choice for choice in choices if plain_spelling(choice) == plain]
+    return min(alike, key=lambda choice: str(choice) != str(name), default=None)
 
 
 def not_one_of(kind: str, name: object, choices: Iterable[str]) -> str:

@@ -47,7 +47,7 @@ def prepared(source: Source) -> Path:
     """The folder of a source's cohort, which is prepared first if the cache lacks it."""
     source = source.located()
     stamps = [(str(path), *_stamp(path.stat())) for path in source.files()]
-    if source.path is not None and (cache_root() / "cohorts").is_relative_to(source.path):
+    if source.path and not source.picks_its_files and (cache_root() / "cohorts").is_relative_to(source.path):
         raise FedsimError(
             f"The cache {cache_root()} lies in the data folder. Set FEDSIM_CACHE to a folder outside it."
         )

@@ -1,6 +1,7 @@
 """What a data source provides. A reader yields stays and events; `cohort.prepare` does the rest."""
 
 from abc import abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
@@ -80,6 +81,7 @@ class Extract:
     a text column per grouping, and a column `static_<i>` for the schema's i-th static feature. With
     `own_splits` it also has `own_split` (a split, or NULL to draw train or validation). Where a step is a
     visit, it has `time`: a number that orders a patient's visits, or NULL throughout to go by period.
+    Where `patient` is made unique by its site, `person` is the bare id, and decides the split.
 
     `events` is a query for `stay`, `feature` (an index into the schema's series), `hour` (since the window
     opened), `value` (in the feature's unit, NULL if unreadable) and `problem` (why to drop the row, or NULL).
@@ -110,6 +112,7 @@ class Source(Settings):
     periods: Periods = Periods()
     split: Split = Split()
     spelling: Spelling = Spelling()
+    subgroups: tuple[str, ...] = Field(default=(), max_length=10)  # static categories to score apart
     earlier_diagnoses: bool = False  # the label of the visit before, as an input
     training_share: float = Field(default=1, gt=0, le=1)
     extra_missingness: float = Field(default=0, ge=0, lt=1)
@@ -119,6 +122,19 @@ class Source(Settings):
         """This source with `path` set, for a source that can make its own files."""
         return self
 
+    def at_site(self, site: str) -> Self:
+        """This source as one hospital reads it, whose own files need not name it."""
+        return self
+
+    def differences(self, stored: Mapping[str, Any]) -> list[str]:
+        """The keys in which stored settings differ from these. Older ones may lack a key."""
+        ours = self.portable()
+        try:
+            theirs = self.model_validate(stored).portable()
+        except ValueError:
+            return ["source"]
+        return sorted(key for key in ours if ours[key] != theirs[key])
+
     def named_files(self) -> dict[str, Path]:
         """The keys that hold a path, other than `path` itself."""
         return {key: value for key, value in self if isinstance(value, Path) and key != "path"}
@@ -127,9 +143,14 @@ class Source(Settings):
         """The settings without this machine's paths."""
         return self.model_dump(mode="json", exclude={"path", *self.named_files()})
 
-    def columns(self) -> list[str] | None:
+    def chosen_columns(self) -> list[str] | None:
         """All that the scenario chooses to read, for a hospital to approve. None if the source fixes it."""
         return None
+
+    @property
+    def picks_its_files(self) -> bool:
+        """Whether `path` may be a folder that holds much else, such as the user's home."""
+        return False
 
     @property
     def named_groupings(self) -> list[str]:

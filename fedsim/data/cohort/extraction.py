@@ -48,7 +48,7 @@ class Selection:
 
 
 @contextmanager
-def _database() -> Iterator[tuple[duckdb.DuckDBPyConnection, Path]]:
+def reading_database() -> Iterator[tuple[duckdb.DuckDBPyConnection, Path]]:
     """A database, and its scratch folder."""
     try:
         with (
@@ -71,7 +71,7 @@ def _database() -> Iterator[tuple[duckdb.DuckDBPyConnection, Path]]:
 
 def extract_stays(source: Source, labelled: bool) -> tuple[Extract, Selection, dict[str, int]]:
     """The reader's result, its stays, and the values dropped by reason. A visit is still a single step."""
-    with _database() as (database, scratch):
+    with reading_database() as (database, scratch):
         extract = source.read(database, labelled)
         schema = extract.schema
         if source.earlier_diagnoses and schema.step != "visit":

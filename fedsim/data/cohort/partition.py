@@ -100,7 +100,8 @@ def _names(stays: pd.DataFrame, name: str, grouping: Grouping) -> "pd.Series[str
 
 def patient_draws(stays: pd.DataFrame, purpose: str, seed: int) -> Array:
     """A number in [0, 1) per patient. A spreadsheet that drops an id's leading zeros does not change it."""
-    return uniform_by_key(stays["patient"].str.replace(r"^0+(.)", r"\1", regex=True), purpose, seed)
+    ids = stays["person" if "person" in stays else "patient"]
+    return uniform_by_key(ids.str.replace(r"^0+(.)", r"\1", regex=True), purpose, seed)
 
 
 def _random_sites(stays: pd.DataFrame, settings: SiteGrouping) -> "pd.Series[str]":

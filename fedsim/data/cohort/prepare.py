@@ -15,6 +15,7 @@ from fedsim.data.cohort.visits import (
     with_previous_diagnosis,
 )
 from fedsim.data.source import Extract, SiteGrouping, Source
+from fedsim.subgroups import with_subgroups
 
 
 def prepare(source: Source) -> Cohort:
@@ -46,7 +47,7 @@ def prepare(source: Source) -> Cohort:
     views = [selection.samples, *([] if pooled is None else [pooled.take(selection.stays["row"].to_numpy())])]
     periods = set(stays["period"])
     description = Description(
-        features=schema,
+        features=with_subgroups(schema, source.subgroups),
         sites=tuple(sorted(set(stays["site"]))),
         periods=tuple(period for period in places.order if period in periods),
         provenance=_provenance(extract, places, source.sites, alterations),

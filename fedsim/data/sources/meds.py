@@ -53,7 +53,7 @@ class Meds(Source):
         path = self.folder / "metadata" / "subject_splits.parquet"
         return _find(path, "Add it, or set data.use_splits to false") if self.use_splits else []
 
-    def columns(self) -> list[str]:
+    def chosen_columns(self) -> list[str]:
         codes = [code for feature in self.features.values() for code in feature.codes]
         return list(dict.fromkeys([*codes, *self.female, *self.male]))
 

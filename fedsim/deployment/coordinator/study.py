@@ -190,8 +190,7 @@ def _begun_study(out: Path, scenario: Scenario) -> tuple[Description | None, Dep
     record = RunRecord.read(out)
     if record.deployment is None:
         raise FedsimError(f"{out} holds a simulation. Choose another --out.")
-    stored = record.scenario.data
-    if any(stored.get(key) != value for key, value in scenario.data.portable().items()):
+    if scenario.data.differences(record.scenario.data):
         raise FedsimError(f"{out} holds a run with other data settings. Choose another --out.")
     if not (out / MEMBERS_FILE).exists():
         raise FedsimError(

@@ -44,7 +44,7 @@ def check_shard(folder: Path, site: str) -> ShardCard:
 
 def cohort_folder(policy: Policy, offer: Offer) -> Path:
     """A prepared cohort in which every stay is this site's, of columns that the policy allows."""
-    _require_allowed(_source(offer, {}).columns() or [], policy)
+    _require_allowed(_source(offer, {}).chosen_columns() or [], policy)
     folder = _prepared_folder(policy, offer)
     _require_allowed(columns_read(offer, folder), policy)
     return folder
@@ -52,7 +52,7 @@ def cohort_folder(policy: Policy, offer: Offer) -> Path:
 
 def columns_read(offer: Offer, folder: Path) -> list[str]:
     """A built-in source's are its features, which only its prepared cohort names."""
-    chosen = _source(offer, {}).columns()
+    chosen = _source(offer, {}).chosen_columns()
     return chosen or [feature.name for feature in open_cohort(folder).description.features.features]
 
 
@@ -78,9 +78,7 @@ def _prepared_folder(policy: Policy, offer: Offer) -> Path:
     path = policy.data_path
     if is_shard(path):
         settings = check_shard(path, offer.site).data
-        if differing := sorted(
-            key for key in settings | offer.proposal.data if settings.get(key) != offer.proposal.data.get(key)
-        ):
+        if differing := _source(offer, {}).differences(settings):
             raise FedsimError(
                 f"{path} was split with another data.{printable(differing[0])} than the scenario "
                 f"{printable(offer.proposal.scenario)} has. "
@@ -103,7 +101,7 @@ def _own_source(policy: Policy, offer: Offer) -> Source:
                 f"The scenario reads data.{printable(key)}. Name your own under 'files' in {POLICY_FILE}."
             )
     own_paths = {"path": path, **{key: policy.files[key] for key in offer.proposal.files}}
-    source = _source(offer, own_paths)
+    source = _source(offer, own_paths).at_site(offer.site)
     _require_within(source.named_files().values(), own_paths)
     _require_within(source.files(), own_paths)  # a table's name could hold '..', or begin at the root
     return source

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from fedsim.study.scenario import load_scenario
-from tests.fedsim.data.source_files import clinic, eicu, files, icus, ist, meds, mimic3, mimic4, sepsis  # noqa: F401
+from tests.fedsim.data.source_files import clinic, eicu, files, icus, ist, meds, mimic3, mimic4, sepsis, table  # noqa: F401
 
 
 @pytest.fixture(scope="session")

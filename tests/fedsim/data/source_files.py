@@ -114,6 +114,16 @@ def files(tmp_path):
 
 
 @pytest.fixture
+def table(files):
+    def write(text, **settings):
+        folder = files(**{"source": "tables", "patient": "id", "label": "y", "features": ["x"]} | settings)
+        (folder.folder / "table.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
+        return folder
+
+    return write
+
+
+@pytest.fixture
 def mimic3(tmp_path):
     return MimicFiles(tmp_path / "data", "mimic3")
 

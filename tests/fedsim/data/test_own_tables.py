@@ -39,16 +39,6 @@ def test_a_sample_holds_the_earlier_visits_to_the_same_site_and_no_others(clinic
         assert (stay["period"], sample.static[0, 0]) == (str(visit["seen"].year), visit["age"])
 
 
-@pytest.fixture
-def table(files):
-    def write(text, **settings):
-        folder = files(**{"source": "tables", "patient": "id", "label": "y", "features": ["x"]} | settings)
-        (folder.folder / "table.csv").write_bytes(text.encode())
-        return folder
-
-    return write
-
-
 def test_of_two_visits_at_one_time_neither_sees_the_other(table, values_of):
     rows = "visit,id,day,x,y\na,1,0,1,0\nb,1,5,2,1\nc,1,5,3,1\n"
     cohort = table(rows, visit="visit", time="day", earlier_diagnoses=True).prepare()
@@ -168,7 +158,8 @@ def test_a_file_or_the_scenario_settles_what_a_comma_means(table, cells, spellin
         ("id,x,y\n1,1,0\n1,2,0", {}, "id 1 has more than one row"),
         ("id,x,y\n,1,0", {}, "a row has no id"),
         ("id,x,y\n \n1,1,5,0", {}, "/data/table.csv, line 3: 4 cells where the header has 3"),
-        ("id,x,X,y\n1,1,1,0", {}, "two columns are named x"),
+        ("id,x,x,y\n1,1,1,0", {}, "two columns are named x"),
+        ("id,X,x_,y\n1,1,1,0", {"features": ["x", "Y"]}, "y and Y are one column. That is the label"),
         ("id,x,y\n1,1,", {}, "No stay is left (1 in the files; 1 no label)"),
         ("", {}, "table.csv is empty"),
         ("id,x,y,s\n1,1,0,Leeds\n2,1,0,LEEDS", {"sites": {"by": "s"}}, "both 'LEEDS' and 'Leeds'"),
@@ -197,7 +188,7 @@ def test_no_row_or_cell_is_dropped_uncounted(table):
     assert cohort.description.funnel == (("in the files", 5), ("adult is not yes", 4), ("no label", 3))
     assert list(cohort.stays["label"]) == [1, 0, 0]
     assert np.isnan(cohort.samples.series).all()
-    reasons = "impossible x", "no usable value", "unreadable age", "not in a stay of the cohort"
+    reasons = "impossible x", "unreadable x", "unreadable age", "not in a stay of the cohort"
     assert cohort.description.dropped == dict(zip(reasons, (1, 1, 1, 2), strict=True))
 
 
@@ -218,8 +209,8 @@ def test_a_users_names_are_only_ever_text(files, values_of):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"features": ["x", "Y"]}, "y is the label"),
-        ({"features": {"x": {"static": True}}}, "at least one feature that is not static"),
+        ({"features": ["x", "y"]}, "y is the label"),
+        ({"features": []}, "name at least one feature"),
         ({"features": {"x": {"categories": {"a": "1", "b": "1"}}}}, "stands for two categories"),
         ({"features": {"x": {"possible": [2, 1]}}}, "wrong way round"),
         ({"hours": 24}, "hourly steps need"),

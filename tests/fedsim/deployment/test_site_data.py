@@ -73,6 +73,7 @@ def test_a_study_reads_only_the_columns_that_the_policy_lists(consortium):
     for changes in (
         {"features": {"pulse": {"column": "hiv"}}},
         {"keep": {"hiv": ["yes"]}},
+        {"codes": {"dx": {"columns": "hiv", "groups": {"any": "B20"}}}},
         {"periods": {"by": "hiv"}},
     ):
         with pytest.raises(FedsimError, match="The study reads hiv,"):

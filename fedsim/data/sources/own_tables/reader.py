@@ -3,289 +3,363 @@
 A user's column names never enter a query: each column is read under an alias of ours.
 """
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fedsim.core.errors import FedsimError
-from fedsim.core.schema import Schema
-from fedsim.core.settings import find_spelling
-from fedsim.data.reading.cells import CellType, as_code, complaint, first_reason, is_missing, listed, quoted
-from fedsim.data.reading.declared import DECIMALS, category_index, category_spellings
+from fedsim.core.schema import Feature, Schema
+from fedsim.data.reading.cells import as_code, first_reason, quoted
+from fedsim.data.reading.declared import DECIMALS, category_index
 from fedsim.data.reading.groupings import CALENDAR, require_calendar_time
-from fedsim.data.reading.header import read_layout
-from fedsim.data.reading.tables import first_row, scan
-from fedsim.data.source import RANDOM, Extract, Grouping
-from fedsim.data.sources.own_tables.settings import Measurements, TableSettings
+from fedsim.data.reading.header import Layout, Saved, read_layout
+from fedsim.data.reading.tables import first_row, scan_files
+from fedsim.data.source import Extract, Grouping
+from fedsim.data.sources.own_tables.codes import CodeSet, split_codes
+from fedsim.data.sources.own_tables.files import beside, visit_files
+from fedsim.data.sources.own_tables.identity import Aliases, Identity, require_whole_ids
+from fedsim.data.sources.own_tables.settings import FILE, Condition, Measurements, TableSettings
+from fedsim.data.sources.own_tables.values import Cell, feature_value, label_value, reasons_to_leave_out
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
-Aliases = dict[str, tuple[str, CellType]]
 _ONE_SITE = "hospital"
 
 
 class Reader:
     def __init__(self, source: TableSettings, database: "DuckDBPyConnection", labelled: bool) -> None:
         self.source, self.database, self.labelled = source, database, labelled
-        self.path, self.long = source.visits_path(), source.measurements
-        self.layout = read_layout(self.path, [source.patient, *map(source.column_of, source.features)])
+        self.new_patients = not labelled or source.spelling.is_remembered
+        self.long = source.measurements
         self.series = [name for name, feature in source.features.items() if not feature.static]
         self.static = [name for name, feature in source.features.items() if feature.static]
-        # The names to group by: columns, or parts of the date. New patients need neither.
-        self.calendar = {
-            name: part
-            for name in source.named_groupings
-            if source.date and not self.layout.has(name) and (part := find_spelling(name, CALENDAR))
+        self.cells = {  # of the features on a visit's own row
+            name: self._feature_cell(name, source.column_of(name), f"_{index}")
+            for index, name in enumerate(source.features)
+            if name in self.static or not self.long
         }
-        self.groups = {
-            name: f"group_{index}"
-            for index, name in enumerate(dict.fromkeys(source.named_groupings))
-            if not find_spelling(name, [RANDOM]) and (labelled or self.layout.has(name))
+        self.label = self._cell(source.label.column, "_label", bool(source.label.bounds))
+        self.reads_label = labelled or source.earlier_diagnoses
+
+        self.paths = visit_files(source)
+        expected = [source.patient, *(cell.column for cell in self.cells.values())]
+        expected += [name for codes in source.codes.values() if not codes.file for name in codes.columns]
+        expected += [source.label.column] if labelled else []
+        self.layouts = [read_layout(path, list(filter(None, expected)), source.saved) for path in self.paths]
+        self.place = self.paths[0] if len(self.paths) == 1 else source.folder
+        self.identity = Identity(source, self.layouts, labelled)
+        self.repeats = self.long is not None and self._long_paths(self.long) == self.paths
+        self.keep = {
+            self._cell(name, f"_keep_{index}", isinstance(kept, Condition) and bool(kept.bounds)): kept
+            for index, (name, kept) in enumerate(source.keep.items())
+            if labelled or self.layouts[0].has(name)
         }
-        self.keep = {name: kept for name, kept in source.keep.items() if labelled or self.layout.has(name)}
-        self.unwanted = {
-            f"{name} is not {' or '.join(kept)}": f"{category_index(f'keep_{index}', {'kept': kept})} IS NULL"
-            for index, (name, kept) in enumerate(self.keep.items())
-        }
-        self.rules = self.unwanted | ({"no label": f"{self._label()} IS NULL"} if labelled else {})
-        self.key = self._key()
+
+    def _cell(self, column: str, suffix: str, numeric: bool, missing: tuple[str, ...] = ()) -> Cell:
+        return Cell(
+            column, f"text{suffix}", f"number{suffix}" if numeric else None, self.source.missing + missing
+        )
+
+    def _feature_cell(self, name: str, column: str, suffix: str) -> Cell:
+        feature = self.source.features[name]
+        return self._cell(column, suffix, not feature.categories, feature.missing)
+
+    def _long_paths(self, long: Measurements) -> list[Path]:
+        return (
+            beside(self.source, self.paths, long.file, "data.measurements.file") if long.file else self.paths
+        )
 
     def extract(self) -> Extract:
-        source = self.source
+        source, identity = self.source, self.identity
         columns = self._visit_columns()
         self._read_visits(columns)
-        self.database.execute(f"""CREATE OR REPLACE TABLE visits AS
-            SELECT *, {first_reason(self.unwanted)} IS NULL AS wanted FROM visits""")
-        self._make_stays()
-        events, dropped = self._long_events(self.long) if self.long else (self._wide_events(), {})
-        several = source.visit or len(self.key) > 1
+        rules = {
+            reason: condition
+            for cell, kept in self.keep.items()
+            for reason, condition in reasons_to_leave_out(cell, kept).items()
+        }
+        judged = f"SELECT *, {first_reason(rules)} AS unwanted FROM visits"
+        self._replace_visits(f"SELECT *, unwanted IS NULL AS wanted FROM ({judged})")
+        series, static = self._features()
+        self._make_stays(list(static.values()))
+        events, dropped = self._long_events(self.long) if self.long else ([], {})
+        events += self._own_events(list(series.values()))
+        several = source.patient and (source.visit or len(identity.key) > 1)
         schema = Schema(
-            series=tuple(source.features[name].feature(name) for name in self.series),
-            static=tuple(source.features[name].feature(name) for name in self.static),
+            series=tuple(series),
+            static=tuple(static),
             step="visit" if source.hours is None else "hour",
             max_length=source.hours or (source.max_visits if several else 1),
         )
         known = [name for name, _ in columns.values()] + [source.label.column]
         known += [name for _, name in self.long or () if name]
+        layout = self.layouts[0]
+        read = {layout.position(name) for name in known if layout.has(name)}
         return Extract(
             schema=schema,
-            events=events,
-            exclusions=tuple(self.rules),
+            events=" UNION ALL ".join(events),
+            exclusions=(*rules, *(["no label"] if self.labelled else [])),
             groupings=self._groupings(),
             origin=source.origin,
-            note=self.path.name,
+            note=self.paths[0].name if len(self.paths) == 1 else f"{len(self.paths)} files",
             hours=source.hours,
             decimals=DECIMALS,
-            unread_columns=tuple(name for name in self.layout.names if not find_spelling(name, ["", *known])),
-            dropped=dropped | self._unreadable_static(),
+            unread_columns=tuple(name for at, name in enumerate(layout.names) if name and at not in read),
+            dropped=dropped | self._lost_values(),
         )
 
-    def _key(self) -> Aliases:
-        """The columns that tell visits apart."""
-        source = self.source
-        if source.visit:
-            return {"visit": (source.visit, "text")}
-        patient: Aliases = {"patient": (source.patient, "text")}
-        if source.date or source.time:
-            return patient | self._clock()
-        if source.periods.by in self.groups and source.max_visits > 1:
-            return patient | {self.groups[source.periods.by]: (source.periods.by, "text")}
-        return patient
-
-    def _clock(self) -> Aliases:
-        source = self.source
-        if source.date:
-            return {"date": (source.date, "time")}
-        return {"time": (source.time, "number")} if source.time else {}
-
-    def _stay(self) -> str:
-        """SQL for a row's visit; NULL if a part of its key is."""
-        date = "replace(strftime(date, '%Y-%m-%d %H:%M:%S'), ' 00:00:00', '')"
-        parts = [date if alias == "date" else as_code(f"{alias}::VARCHAR") for alias in self.key]
-        return " || '/' || ".join(parts)
+    def _replace_visits(self, query: str) -> None:
+        self.database.execute(f"CREATE OR REPLACE TABLE visits AS {query}")
 
     def _visit_columns(self) -> Aliases:
-        source = self.source
-        columns: Aliases = {"patient": (source.patient, "text"), **self.key, **self._clock()}
-        if self.labelled or source.earlier_diagnoses:
-            columns["label"] = source.label.column, "verbatim"
-        columns |= {alias: (name, "text") for name, alias in self.groups.items() if name not in self.calendar}
-        columns |= {f"keep_{index}": (name, "verbatim") for index, name in enumerate(self.keep)}
-        for name in self.static if self.long else source.features:
-            text, number = self._aliases(name)
-            columns[text] = source.column_of(name), "verbatim"
-            if not source.features[name].categories:
-                columns[number] = source.column_of(name), "reading"
+        identity = self.identity
+        columns = identity.patient_column | identity.key | identity.clock
+        columns |= {
+            alias: (name, "text") for name, alias in identity.groups.items() if name not in identity.calendar
+        }
+        for cell in (*([self.label] if self.reads_label else []), *self.keep, *self.cells.values()):
+            columns[cell.text] = cell.column, "verbatim"
+            if cell.number:
+                columns[cell.number] = cell.column, "reading"
+        for index, codes in enumerate(self.source.codes.values()):
+            columns |= {} if codes.file else _code_columns(index, codes)
         return columns
 
-    def _aliases(self, feature: str) -> tuple[str, str]:
-        """A feature's cell as text and as a number."""
-        index = list(self.source.features).index(feature)
-        return f"text_{index}", f"number_{index}"
-
     def _read_visits(self, columns: Aliases) -> None:
-        database = self.database
-        rows = scan(database, self.path, columns, self.source.spelling)
-        repeats = self.long is not None and self.source.measurements_path() == self.path
-        distinct = "DISTINCT" if repeats else ""
-        database.execute(f"CREATE TABLE visits AS SELECT {distinct} *, {self._stay()} AS stay FROM {rows}")
-        for alias in dict.fromkeys(["patient", *self.key, *self._clock()]):
-            if empty := first_row(database, f"SELECT patient FROM visits WHERE {alias} IS NULL"):
-                row = "a row" if empty[0] is None else f"a row of patient {empty[0]}"
-                raise FedsimError(f"{self.path}: {row} has no {columns[alias][0]}. Fill it in or remove it.")
-        for alias in ("patient", "visit") if self.source.visit else ("patient",):
-            self._require_whole_ids(f"SELECT {alias} FROM visits", self.path)
-        if repeats:
-            self._merge_rows_of_a_visit(columns)
-        elif twice := first_row(database, "SELECT stay FROM visits GROUP BY ALL HAVING count(*) > 1"):
+        source, database, identity = self.source, self.database, self.identity
+        optional = [
+            alias
+            for name, cell in self.cells.items()
+            for alias in (cell.text, cell.number)
+            if alias and source.features[name].optional
+        ]
+        rows = scan_files(database, self.layouts, columns, source.spelling, None, optional, identity.numbered)
+        for layout in self.layouts:
+            self._require_own_columns(layout)
+        self._replace_visits(
+            f"SELECT {'DISTINCT' if self.repeats else ''} *, {identity.stay()} AS stay FROM {rows}"
+        )
+        patient = "patient" if source.patient else "NULL"
+        for alias, (name, _) in (identity.patient_column | identity.key | identity.clock).items():
+            if empty := first_row(database, f"SELECT file, {patient} FROM visits WHERE {alias} IS NULL"):
+                row = "a row" if empty[1] is None else f"a row of patient {empty[1]}"
+                raise FedsimError(f"{empty[0]}: {row} has no {name}. Fill it in or remove it.")
+        for alias in (alias for alias in ("patient", "visit") if alias in columns):
+            site = f"{identity.site()} || '/' || " if identity.patients_by_file else ""
+            require_whole_ids(database, f"SELECT {site}{as_code(alias)} FROM visits", self.place)
+        for index, codes in enumerate(source.codes.values()):
+            self._read_codes(index, codes)
+        if self.repeats:
+            self._merge_rows_of_a_visit({alias: columns[alias] for alias in columns if "code" not in alias})
+        elif twice := first_row(
+            database, "SELECT stay, max(file) FROM visits GROUP BY 1 HAVING count(*) > 1"
+        ):
             raise FedsimError(
-                f"{self.path}: {'/'.join(name for name, _ in self.key.values())} {twice[0]} has more than "
+                f"{twice[1]}: {'/'.join(name for name, _ in identity.key.values())} {twice[0]} has more than "
                 "one row. Keep one, or name what tells visits apart in data.visit, data.date or data.time."
             )
 
+    def _require_own_columns(self, layout: Layout) -> None:
+        """Names that differ only in spelling must not find one column, least of all the label's."""
+        label = self.source.label.column
+        owners = {layout.position(label): label} if self.labelled else {}
+        for name in (cell.column for cell in self.cells.values() if layout.has(cell.column)):
+            if (owner := owners.setdefault(layout.position(name), name)) != name:
+                fix = "That is the label: remove it from the features" if owner == label else "Remove one"
+                raise FedsimError(f"{layout.path}: {owner} and {name} are one column. {fix}.")
+
     def _merge_rows_of_a_visit(self, columns: Aliases) -> None:
         """In a long table, a visit's own values may stand on any of its rows. It begins at the first."""
-        filled = {
-            alias: f"CASE WHEN NOT {self._missing(alias)} THEN {alias} END" if kind == "verbatim" else alias
-            for alias, (_, kind) in columns.items()
+        categories = {cell: self.source.features[name].categories for name, cell in self.cells.items()}
+        categories |= {cell: {"kept": kept} for cell, kept in self.keep.items() if isinstance(kept, tuple)}
+        categories |= {self.label: self.source.label.categories} if self.reads_label else {}
+        filled = {alias: alias for alias in columns}
+        meaning = {
+            alias: as_code(f"lower({alias}::VARCHAR)")
+            for alias in columns
+            if alias not in self.identity.clock
         }
-        for alias in (alias for alias in columns if alias not in self._clock()):
-            cell = as_code(f"lower(({filled[alias]})::VARCHAR)")
-            query = f"SELECT stay, min({cell}) AS low, max({cell}) AS high FROM visits GROUP BY ALL"
-            if differing := first_row(self.database, f"FROM ({query}) WHERE low <> high"):
+        for cell in (*categories, *self.keep):
+            category = "NULL" if cell.number else category_index(cell.text, categories.get(cell, {}))
+            stated = f"({category} NOT NULL OR NOT {cell.is_missing})"
+            filled[cell.text] = f"CASE WHEN {stated} THEN {cell.text} END"
+            value = f"({cell.number or category})::VARCHAR"
+            meaning[cell.text] = f"CASE WHEN {stated} THEN coalesce('=' || {value}, lower({cell.text})) END"
+            if cell.number:
+                filled[cell.number] = cell.usable_number
+                meaning.pop(cell.number, None)
+        for alias, value in meaning.items():
+            examples = f"min({filled[alias]})::VARCHAR, max({filled[alias]})::VARCHAR"
+            query = f"SELECT stay, min(file), {examples} FROM visits"
+            if found := first_row(self.database, f"{query} GROUP BY 1 HAVING min({value}) <> max({value})"):
                 raise FedsimError(
-                    f"{self.path}: the rows of visit {differing[0]} disagree on {columns[alias][0]} "
-                    f"({differing[1]!r:.40}, {differing[2]!r:.40}). Give each visit one value."
+                    f"{found[1]}: the rows of visit {found[0]} disagree on {columns[alias][0]} "
+                    f"({found[2]!r:.40}, {found[3]!r:.40}). Give each visit one value."
                 )
         merged = ", ".join(f"min({cell}) AS {alias}" for alias, cell in filled.items())
-        self.database.execute(
-            f"CREATE OR REPLACE TABLE visits AS SELECT stay, {merged} FROM visits GROUP BY 1"
-        )
+        self._replace_visits(f"SELECT stay, min(file) AS file, {merged} FROM visits GROUP BY 1")
 
-    def _require_whole_ids(self, ids: str, place: object) -> None:
-        """Refuses ids that a spreadsheet has rounded, or has stripped of their zeros in some rows."""
-        distinct = f"(SELECT DISTINCT {as_code('id')} AS id FROM ({ids}) AS ids(id))"
-        if rounded := first_row(self.database, rf"FROM {distinct} WHERE id ~ '\d[.,]\d+[eE]\+\d+'"):
-            raise FedsimError(f"{place}: the id {rounded[0]} is rounded. Export the ids again, as text.")
-        pairs = f"SELECT min(id), max(id) FROM {distinct} GROUP BY ltrim(id, '0') HAVING count(*) > 1"
-        if pair := first_row(self.database, pairs):
+    def _long_rows(self, paths: Sequence[Path], columns: Aliases) -> str:
+        """A subquery for a long table, with each row's `stay`."""
+        identity, layouts = self.identity, self.layouts
+        if identity.numbered or (identity.visits_by_file and len(paths) != len(self.paths)):
             raise FedsimError(
-                f"{place}: the ids {pair[0]} and {pair[1]} differ only in leading zeros. "
-                "Write each id one way, or add a letter if they are different."
+                f"{paths[0]} does not say whose visits its rows belong to. Name an id in data.patient or "
+                "data.visit, and give each hospital a folder with its own tables."
             )
+        columns = identity.key | columns
+        if paths != self.paths:
+            saved = Saved(self.source.encoding)
+            layouts = [read_layout(path, [name for name, _ in columns.values()], saved) for path in paths]
+        return f"""(SELECT * EXCLUDE ({", ".join(identity.key)}), {identity.stay(paths)} AS stay
+            FROM {scan_files(self.database, layouts, columns, self.source.spelling)})"""
 
-    def _missing(self, text: str) -> str:
-        return f"({is_missing(text)} OR {self._stated_missing(text)})"
+    def _read_codes(self, index: int, codes: CodeSet) -> None:
+        """Makes `codes_<index>`: the flags of each visit that has a code."""
+        columns, rows = _code_columns(index, codes), "visits"
+        if codes.file:
+            rows = self._long_rows(beside(self.source, self.paths, codes.file, "data.codes"), columns)
+        cells = [
+            f"CASE WHEN NOT {Cell('', alias, None, self.source.missing).is_missing} THEN {alias} END"
+            for alias in columns
+        ]
+        self.database.execute(f"""CREATE OR REPLACE TABLE coded AS
+            FROM (SELECT DISTINCT stay, code FROM (SELECT stay, {split_codes(cells)} AS code FROM {rows}))
+            WHERE code <> ''""")
+        if codes.file:
+            require_whole_ids(
+                self.database, "SELECT stay FROM coded UNION SELECT stay FROM visits", self.place
+            )
+            if first_row(self.database, "FROM coded") and not first_row(
+                self.database, "FROM coded JOIN visits USING (stay)"
+            ):
+                raise FedsimError(
+                    f"No row of {codes.file} belongs to a visit in {self.place}. Check their ids."
+                )
+        flags = codes.flags("code")
+        found = ", ".join(f"bool_or(flags[{at + 1}]) AS flag_{index}_{at}" for at in range(len(flags)))
+        self.database.execute(f"""CREATE TABLE codes_{index} AS
+            WITH grouped AS (
+                SELECT code, [{", ".join(flags)}] AS flags FROM (SELECT DISTINCT code FROM coded))
+            SELECT stay, {found} FROM coded JOIN grouped USING (code) GROUP BY stay""")
 
-    def _stated_missing(self, text: str) -> str:
-        stated = [spelling.lower() for spelling in self.source.missing]
-        return f"lower({as_code(text)}) IN {listed(stated)}" if stated else "false"
+    def _features(self) -> tuple[dict[Feature, str | None], dict[Feature, str | None]]:
+        """The series and the static features. Those of a visit's own row get a column in `visits`."""
+        source = self.source
+        values = {
+            f"value_{index}": feature_value(source, name, cell, self.new_patients)
+            for index, (name, cell) in enumerate(self.cells.items())
+        }
+        aliases = dict(zip(self.cells, values, strict=True))
+        series = {source.features[name].feature(name): aliases.get(name) for name in self.series}
+        static = {source.features[name].feature(name): aliases.get(name) for name in self.static}
+        for index, (name, codes) in enumerate(source.codes.items()):
+            for at, feature in enumerate(codes.features(name)):
+                values[f"coded_{index}_{at}"] = f"coalesce(flag_{index}_{at}, false)::DOUBLE"
+                (static if codes.static or source.hours else series)[feature] = f"coded_{index}_{at}"
+        values["label"] = label_value(source, self.label) if self.reads_label else "NULL::INTEGER"
+        joins = " ".join(f"LEFT JOIN codes_{index} USING (stay)" for index in range(len(source.codes)))
+        selected = ", ".join(f"{value} AS {alias}" for alias, value in values.items())
+        self._replace_visits(f"SELECT visits.*, {selected} FROM visits {joins}")
+        return series, static
 
-    def _value(self, feature: str, text: str, number: str, path: Path, column: str) -> str:
-        """SQL for a feature's value, which is NULL if it is missing or dropped."""
-        categories = self.source.features[feature].categories
-        value = f"CASE WHEN NOT {self._stated_missing(text)} THEN {number} END"
-        kind, fix = "a number", "Correct it"
-        if categories:
-            value = category_index(text, categories)
-            kind, fix = f"a category of {feature} ({', '.join(categories):.200})", "Add it to them"
-        if self.source.drop_unreadable:
-            return f"({value})::DOUBLE"
-        fault = f"is not {kind}. {fix}, list it in data.missing, or set data.drop_unreadable to true"
-        return f"{self._or_complain(value, text, complaint(path, column, text, fault))}::DOUBLE"
-
-    def _or_complain(self, value: str, text: str, refusal: str) -> str:
-        """Junk in a visit that `keep` leaves out does no harm."""
-        return f"coalesce({value}, CASE WHEN wanted AND NOT {self._missing(text)} THEN {refusal} END)"
-
-    def _own_value(self, feature: str) -> str:
-        return self._value(feature, *self._aliases(feature), self.path, self.source.column_of(feature))
-
-    def _label(self) -> str:
-        label = self.source.label
-        if not (self.labelled or self.source.earlier_diagnoses):
-            return "NULL"
-        known = ", ".join(category_spellings(label.categories))
-        fault = f"is not a label ({known}). List it in data.label.positive, label.negative or data.missing"
-        refusal = complaint(self.path, label.column, "label", fault)
-        return self._or_complain(category_index("label", label.categories), "label", refusal)
-
-    def _make_stays(self) -> None:
+    def _make_stays(self, static: Sequence[str | None]) -> None:
+        identity, day = self.identity, self.source.spelling.local("date")
+        no_label = "CASE WHEN label IS NULL THEN 'no label' END" if self.labelled else "NULL"
         columns = {
-            "patient": as_code("patient"),
-            "label": f"({self._label()})::INTEGER",
+            **identity.patient(),
+            "label": "label",
             "time": {"date": "epoch(date) / 86400", "time": "time"}.get(
-                next(iter(self._clock()), ""), "NULL"
+                next(iter(identity.clock), ""), "NULL"
             ),
-            "excluded": first_reason(self.rules),
-            _ONE_SITE: quoted(_ONE_SITE),
+            "excluded": f"coalesce(unwanted, {no_label})",
+            _ONE_SITE: identity.site() if identity.sites_are_files else quoted(_ONE_SITE),
             **{
-                alias: CALENDAR[self.calendar[name]].format("date")
-                if name in self.calendar
+                alias: CALENDAR[identity.calendar[name]].format(day)
+                if name in identity.calendar
                 else as_code(alias)
-                for name, alias in self.groups.items()
+                for name, alias in identity.groups.items()
             },
-            **{f"static_{index}": self._own_value(name) for index, name in enumerate(self.static)},
+            **{f"static_{index}": alias for index, alias in enumerate(static)},
         }
         selected = ", ".join(f"{value} AS {name}" for name, value in columns.items())
         self.database.execute(f"CREATE TABLE stays AS SELECT stay, {selected} FROM visits")
-        if self.calendar and self.labelled:
-            require_calendar_time(self.database, self.path, "SELECT date FROM visits")
+        if identity.calendar and self.labelled:
+            require_calendar_time(self.database, self.place, "SELECT date FROM visits")
 
     def _groupings(self) -> dict[str, Grouping]:
-        origin = self.source.origin
-        one_site = {"the whole table": Grouping("one hospital", as_sites=origin, column=_ONE_SITE)}
-        return one_site | {
-            name: Grouping(f"the {name} of {self.source.date}", as_periods=origin, column=alias)
-            if name in self.calendar
+        source, identity, origin = self.source, self.identity, self.source.origin
+        whole = {"the whole table": Grouping("one hospital", as_sites=origin, column=_ONE_SITE)}
+        if identity.sites_are_files:
+            whole = {source.sites.by or FILE: Grouping("a file each", as_sites=origin, column=_ONE_SITE)}
+        return whole | {
+            name: Grouping(f"the {name} of {source.date}", as_periods=origin, column=alias)
+            if name in identity.calendar
             else Grouping(f"the column {name}", as_sites=origin, as_periods=origin, column=alias)
-            for name, alias in self.groups.items()
+            for name, alias in identity.groups.items()
         }
 
-    def _unreadable_static(self) -> dict[str, int]:
-        return {
-            f"unreadable {name}": self.database.execute(f"""
-                SELECT count(*) FROM visits JOIN (SELECT stay, static_{index} FROM stays) USING (stay)
-                WHERE static_{index} IS NULL AND NOT {self._missing(self._aliases(name)[0])}""").fetchall()[
-                0
-            ][0]
-            for index, name in enumerate(self.static)
-        }
+    def _lost_values(self) -> dict[str, int]:
+        """Cells that hold something, and gave no value."""
+        lost = {}
+        for index, (name, cell) in enumerate(self.cells.items()):
+            unseen = self.new_patients and cell.number is None
+            if unseen or self.source.drop_unreadable:
+                query = (
+                    f"SELECT count(*), min({cell.text}) FROM visits WHERE wanted AND value_{index} IS NULL"
+                )
+                ((count, example),) = self.database.execute(f"{query} AND NOT {cell.is_missing}").fetchall()
+                lost[_unseen(name, example) if unseen else f"unreadable {name}"] = count
+        return lost
 
-    def _wide_events(self) -> str:
-        return " UNION ALL ".join(
-            f"""SELECT stay, {index} AS feature, 0 AS hour, {self._own_value(name)} AS value,
-                NULL::VARCHAR AS problem
-            FROM visits
-            WHERE {self._own_value(name)} NOT NULL OR NOT {self._missing(self._aliases(name)[0])}"""
-            for index, name in enumerate(self.series)
-        )
+    def _own_events(self, series: Sequence[str | None]) -> list[str]:
+        own = {index: alias for index, alias in enumerate(series) if alias}
+        if self.long and not own:
+            return []
+        return [
+            f"""FROM (SELECT stay, unnest({list(own)}::INTEGER[]) AS feature, 0 AS hour,
+                unnest([{", ".join(own.values())}]::DOUBLE[]) AS value, NULL::VARCHAR AS problem FROM visits)
+            WHERE value NOT NULL"""
+        ]
 
-    def _long_events(self, long: Measurements) -> tuple[str, dict[str, int]]:
-        source, path = self.source, self.source.measurements_path()
-        columns: Aliases = {**self.key, "name": (long.name, "verbatim"), "text": (long.value, "verbatim")}
-        columns["number"] = long.value, "reading"
+    def _long_events(self, long: Measurements) -> tuple[list[str], dict[str, int]]:
+        source, database, paths = self.source, self.database, self._long_paths(long)
+        columns: Aliases = {"name": (long.name, "verbatim"), "text": (long.value, "verbatim")}
+        columns["number"] = long.value, "result"
         hour = "0"
         if long.date:
-            columns["taken"], hour = (long.date, "time"), "(epoch(taken) - epoch(began)) / 3600"
+            columns["taken"] = long.date, "moment" if source.hours else "time"
+            hour = "(epoch_us(taken) - epoch_us(began)) / 3600e6"
         elif long.hour:
-            columns["taken"], hour = (long.hour, "number"), "taken"
+            columns["taken"], hour = (long.hour, "hours"), "taken"
         names = {name: (source.column_of(name),) for name in self.series}
-        rows = f"""(SELECT * EXCLUDE ({", ".join(self.key)}), {self._stay()} AS stay,
-            {category_index("name", names)} AS feature
-            FROM {scan(self.database, path, columns, source.spelling)})"""
-        self.database.execute(f"""CREATE TABLE seen AS
+        rows = (
+            f"(SELECT *, {category_index('name', names)} AS feature FROM {self._long_rows(paths, columns)})"
+        )
+        database.execute(f"""CREATE TABLE seen AS
             SELECT stay, feature IS NULL AS undeclared, count(*) AS events FROM {rows} GROUP BY ALL""")
-        self._require_whole_ids(
-            "SELECT stay FROM seen UNION SELECT stay FROM visits", f"{self.path} and {path}"
-        )
-        undeclared = self.database.execute("SELECT sum(events) FROM seen WHERE undeclared").fetchall()[0][0]
-        values = " ".join(
-            f"WHEN {index} THEN {self._value(name, 'text', 'number', path, long.value)}"
-            for index, name in enumerate(self.series)
-        )
+        ids = "SELECT stay FROM seen UNION SELECT stay FROM visits"
+        require_whole_ids(database, ids, f"{self.place} and {paths[0]}")
+        ((undeclared,),) = database.execute("SELECT sum(events) FROM seen WHERE undeclared").fetchall()
+        dropped = {f"a {long.name} that data.features does not list": undeclared or 0}
+        values, unseen = [], {}
+        for index, name in enumerate(self.series):
+            cell = self._feature_cell(name, long.value, "")
+            value = feature_value(source, name, cell, self.new_patients)
+            values.append(f"WHEN {index} THEN {value}")
+            if self.new_patients and cell.number is None:
+                unseen[_unseen(name)] = f"feature = {index} AND value IS NULL AND NOT {cell.is_missing}"
         began = "date" if source.date else "NULL"
-        events = f"""SELECT stay, feature, {hour} AS hour, CASE feature {values} END AS value,
-            NULL::VARCHAR AS problem
+        events = f"""SELECT stay, feature, {hour} AS hour, CASE feature {" ".join(values)} END AS value,
+            {first_reason(unseen)} AS problem
             FROM {rows} LEFT JOIN (SELECT stay, wanted, {began} AS began FROM visits) USING (stay)"""
-        return events, {f"a {long.name} that data.features does not list": undeclared or 0}
+        return [events], dropped
+
+
+def _code_columns(index: int, codes: CodeSet) -> Aliases:
+    return {f"code_{index}_{at}": (name, "verbatim") for at, name in enumerate(codes.columns)}
+
+
+def _unseen(feature: str, example: str | None = None) -> str:
+    return f"unknown category of {feature}" + (f" ({example!r:.40})" if example else "")
