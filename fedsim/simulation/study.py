@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 from pydantic_core import to_jsonable_python
 
 from fedsim.core.errors import FedsimError
+from fedsim.data.reading.frames import Data, as_path, is_in_memory
 from fedsim.study.registry import allowing_import_paths
-from fedsim.study.scenario import PathLike, Scenario, find_scenario, load_scenario
+from fedsim.study.scenario import PathLike, Scenario, ScenarioLike, import_folders, load_scenario
 
 if TYPE_CHECKING:
     from fedsim.results.tables import Results
@@ -18,9 +19,9 @@ if TYPE_CHECKING:
 
 
 def run(
-    scenario: PathLike,
+    scenario: ScenarioLike,
     *,
-    data: PathLike | None = None,
+    data: "Data | None" = None,
     out: PathLike | None = None,
     arms: Sequence[str] = (),
     overrides: Mapping[str, Any] | None = None,
@@ -32,14 +33,16 @@ def run(
     """Runs or resumes a study, and returns its `summary` and `metrics` tables and its `folder`.
 
     The arguments are those of `fedsim run`; `overrides` maps dotted keys to values, as `--set` does.
+    `scenario` may be a dict, and `data` a DataFrame, or several by their files' or hospitals' names.
     Raises FedsimError for bad input, and for failed arms once the others have finished.
     """
     if jobs is not None and jobs < 1:
         raise FedsimError(f"--jobs {jobs}: give 1 or more.")
     arms = [arms] if isinstance(arms, str) else list(arms)
-    import_folders = (find_scenario(scenario).parent.resolve(), Path.cwd())
-    with allowing_import_paths(*import_folders), ExitStack() as stack:
-        resolved = load_scenario(scenario, data, arms, overrides)
+    folders = import_folders(scenario)
+    with allowing_import_paths(*folders), ExitStack() as stack:
+        path = None if data is None else stack.enter_context(as_path(data))
+        resolved = load_scenario(scenario, path, arms, overrides)
         ray = None if ray_address else stack.enter_context(_own_ray(resolved, jobs))
         # Only now the heavy libraries, so that a mistake in the scenario is reported at once.
         from rich.console import Console
@@ -47,12 +50,12 @@ def run(
         from fedsim.simulation.runner import Machines, run_study
 
         invocation = {
-            "scenario": os.fspath(scenario),
-            "data": None if data is None else os.fspath(data),
+            "scenario": "a dict" if isinstance(scenario, Mapping) else os.fspath(scenario),
+            "data": "in memory" if is_in_memory(data) else path and os.fspath(path),
             "arms": arms,
             "overrides": to_jsonable_python(dict(overrides or {}), fallback=str),
         }
-        machines = Machines(jobs, device, ray_address, import_folders, ray)
+        machines = Machines(jobs, device, ray_address, folders, ray)
         folder = None if out is None else Path(out).expanduser()
         return run_study(resolved, folder, machines, invocation, Console(quiet=quiet))
 

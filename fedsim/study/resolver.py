@@ -3,22 +3,25 @@
 import difflib
 import hashlib
 import inspect
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, cast
 
 from fedsim.core.errors import FedsimError
-from fedsim.core.settings import find_spelling, not_one_of
+from fedsim.core.settings import Settings, find_spelling, not_one_of
 from fedsim.data.source import Source
 from fedsim.study.arm import Arm, Training
 from fedsim.study.document import Document, with_value
 from fedsim.study.outline import ArmOutline, Options, Outline
 from fedsim.study.registry import MEMORIES, MODELS, SOURCES, STRATEGIES, Registry, is_import_path
-from fedsim.study.sweep import Sweep, variants
+from fedsim.study.sweep import Sweep, variant_count, variants
 
-# For each choice of an arm: its registry, and the section that holds options shared between arms.
+MAX_JOBS = 10_000
+_WIDEST, _WIDEST_PER_FEATURE = 1_024, 256
+
 _FIRST_DIGESTS: dict[type, str] = {}
+# For each choice of an arm: its registry, and the section that holds options shared between arms.
 _CHOICES: dict[str, tuple[Registry, str]] = {
     "model": (MODELS, "models"),
     "memory": (MEMORIES, "memories"),
@@ -44,7 +47,7 @@ class Resolver:
             for typed, options in getattr(outline, section).items():
                 with document.checking(section, typed):
                     name = registry.spell(typed)
-                    registry.load(name).model_validate(options | {"name": name})
+                    _require_trainable(registry.load(name).model_validate(options | {"name": name}))
                 self._shared[choice, name] = options
 
     def source(self, options: Options | None = None, written_at: Place = ()) -> Source:
@@ -62,16 +65,34 @@ class Resolver:
         for key, value in source:
             if isinstance(value, Path):
                 # A path in a file is relative to that file; one on the command line, to the working folder.
-                base = Path() if document.was_assigned("data", key) else document.path.parent
+                base = Path() if document.was_assigned("data", key) else document.folder
                 paths[key] = (base / value.expanduser()).resolve()
         return source.model_copy(update=paths)
 
+    def require_few_jobs(self, arms: Iterable[str]) -> None:
+        """Counts without making the variants, which takes a millisecond each."""
+        variants = 0
+        for name in arms:
+            with self._document.checking(*self._sweep_place(name)):
+                variants += variant_count(name, self._sweep(name))
+        if (jobs := variants * len(self._outline.seeds)) > MAX_JOBS:
+            raise FedsimError(
+                f"{self._document.place('arms')}: the arms, their variants and the seeds make {jobs:,} "
+                f"trainings, and the limit is {MAX_JOBS:,}. Sweep less, or use fewer seeds."
+            )
+
+    def _sweep(self, name: str) -> Sweep:
+        arm = self._outline.arms[name]
+        return _keys_for(arm, self._outline.sweep | arm.sweep)
+
+    def _sweep_place(self, name: str) -> Place:
+        return ("arms", name, "sweep") if self._outline.arms[name].sweep else ("sweep",)
+
     def variants(self, name: str) -> Iterator[Variant]:
         """An arm without a sweep is its own only variant."""
-        outline = self._outline.arms[name]
-        place = ("arms", name, "sweep") if outline.sweep else ("sweep",)
+        outline, place = self._outline.arms[name], self._sweep_place(name)
         with self._document.checking(*place):
-            named = variants(name, _keys_for(outline, self._outline.sweep | outline.sweep))
+            named = variants(name, self._sweep(name))
         plain = self._arm(name, outline)
         for variant, values in named.items():
             if not values:
@@ -99,6 +120,7 @@ class Resolver:
                 with document.checking("arms", name, choice, written_at=written_at):
                     merged = self._shared.get((choice, options["name"]), {}) | options
                     resolved[choice] = registry.load(options["name"]).model_validate(merged)
+                    _require_trainable(resolved[choice])
         if is_import_path(resolved["model"].name):
             resolved["model_code"] = _code_digest(type(resolved["model"]))
         with document.checking("arms", name, "training", written_at=written_at):
@@ -107,6 +129,18 @@ class Resolver:
             )
         with document.checking("arms", name, written_at=written_at):
             return Arm.model_validate(resolved)
+
+
+def _require_trainable(settings: Settings) -> None:
+    """Checked here and not in the settings, so that a stored model of any size still opens."""
+    options = dict(settings)
+    widest = _WIDEST_PER_FEATURE if options["name"] == "concare" else _WIDEST
+    for key in () if is_import_path(options["name"]) else ("hidden", "width", "summary_hidden", "kernels"):
+        if (options.get(key) or 0) > widest:
+            raise ValueError(
+                f"{key} is {options[key]:,}, and the limit is {widest:,}. The weights grow with its square, "
+                "so use a smaller one."
+            )
 
 
 def _code_digest(settings: type) -> str:

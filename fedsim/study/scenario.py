@@ -17,6 +17,7 @@ from fedsim.study.outline import Options, Outline
 from fedsim.study.resolver import Resolver
 
 PathLike = str | os.PathLike[str]
+ScenarioLike = PathLike | Mapping[str, Any]  # a file, a bundled scenario's name, or what a file would hold
 
 
 class Scenario(Settings):
@@ -36,7 +37,15 @@ def bundled_scenarios() -> dict[str, Path]:
     return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
 
 
+def import_folders(scenario: ScenarioLike) -> tuple[Path, ...]:
+    """Where a model of the user's own may be."""
+    beside = [] if isinstance(scenario, Mapping) else [find_scenario(scenario).parent.resolve()]
+    return (*beside, Path.cwd())
+
+
 def find_scenario(name: PathLike) -> Path:
+    if not isinstance(name, str | os.PathLike):
+        raise FedsimError(f"The scenario is a {type(name).__name__}. Give a file, a bundled name or a dict.")
     path = Path(name).expanduser()
     if path.is_file():
         return path
@@ -48,12 +57,12 @@ def find_scenario(name: PathLike) -> Path:
 
 
 def load_scenario(
-    name: PathLike,
+    name: ScenarioLike,
     data: PathLike | None = None,
     arms: Sequence[str] = (),
     overrides: Mapping[str, Any] | None = None,
 ) -> Scenario:
-    document = Document(find_scenario(name))
+    document = Document(name if isinstance(name, Mapping) else find_scenario(name))
     document.assign(overrides or {})
     if data is not None:
         if not os.fspath(data):
@@ -65,25 +74,27 @@ def load_scenario(
         if arm not in outline.arms:
             raise FedsimError(f"--arm {arm}: {not_one_of('arm', arm, outline.arms)}")
     resolver = Resolver(document, outline)
+    resolver.require_few_jobs(arms or outline.arms)
     source = resolver.source()
     resolved: dict[str, Arm] = {}
     sweeps: dict[str, dict[str, Options]] = {}
-    arm_data = {}
+    arm_data, folders = {}, set()
     for arm in outline.arms:
         if arms and arm not in arms:
             continue
         for variant in resolver.variants(arm):
-            if variant.name.lower() in map(str.lower, resolved):
+            if variant.name.lower() in folders:
                 raise FedsimError(
                     f"{document.place('arms', arm)}: two arms are named {variant.name}. Rename one."
                 )
+            folders.add(variant.name.lower())
             resolved[variant.name] = variant.arm
             if variant.values:
                 sweeps[arm] = sweeps.get(arm, {}) | {variant.name: variant.values}
             if variant.source is not None:
                 arm_data[variant.name] = variant.source
     return Scenario(
-        name=document.path.stem,
+        name=document.path.stem if document.path else "study",
         description=outline.description,
         seeds=outline.seeds,
         min_cell=outline.min_cell,

@@ -29,13 +29,18 @@ def flatten(given: Any, prefix: str = "") -> Sweep:
     return sweep
 
 
-def variants(arm: str, sweep: Sweep) -> dict[str, dict[str, Any]]:
-    """Each variant's name, such as `federated+hidden=64`, and its values by key."""
+def variant_count(arm: str, sweep: Sweep) -> int:
     count = math.prod(map(len, sweep.values()))
     if count > MAX_VARIANTS:
         raise ValueError(
             f"this makes {count:,} variants of {arm}, and the limit is {MAX_VARIANTS:,}. Sweep less."
         )
+    return count
+
+
+def variants(arm: str, sweep: Sweep) -> dict[str, dict[str, Any]]:
+    """Each variant's name, such as `federated+hidden=64`, and its values by key."""
+    count = variant_count(arm, sweep)
     endings = Counter(key.rpartition(".")[2] for key in sweep)
     labels = [ending if endings[ending := key.rpartition(".")[2]] == 1 else key for key in sweep]
     named = {}

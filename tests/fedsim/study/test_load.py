@@ -1,9 +1,12 @@
 import subprocess
 import sys
 
+import numpy as np
 import pytest
+import yaml
 
 from fedsim.core.errors import FedsimError
+from fedsim.study.document import parse_assignment
 from fedsim.study.scenario import bundled_scenarios, load_scenario
 
 CLEAN = """\
@@ -116,6 +119,42 @@ def test_aliases_cannot_expand_without_bound(load):
     bomb = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for n in range(1, 40))
     with pytest.raises(FedsimError, match="Remove aliases"):
         load(bomb)
+
+
+def test_an_alias_bomb_in_set_or_in_python_is_refused(load):
+    lists = ", ".join(["&a0 [x, x]", *(f"&a{n} [*a{n - 1}, *a{n - 1}]" for n in range(1, 40))])
+    merges = ", ".join(["&a0 {x: 1}", *(f"&a{n} {{<<: [*a{n - 1}, *a{n - 1}]}}" for n in range(1, 40))])
+    for bomb in (lists, merges):
+        with pytest.raises(FedsimError, match=r"--set seeds expands .* Remove aliases"):
+            parse_assignment(f"seeds=[{bomb}]")
+    circle = []
+    circle.append(circle)
+    with pytest.raises(FedsimError, match="Remove aliases"):
+        load(CLEAN, overrides={"seeds": circle})
+
+
+def test_a_study_too_large_to_be_meant_is_refused(load):
+    many = {"arms": {f"arm{n}": {} for n in range(1_000)}, "sweep.model.hidden": list(range(1, 1_001))}
+    with pytest.raises(FedsimError, match="2,000,000 trainings, and the limit is 10,000"):
+        load(CLEAN, overrides=many)
+    for overrides in ({"models.prism.hidden": 4096}, {"sweep.model.hidden": [8, 4096]}):
+        with pytest.raises(FedsimError, match="hidden is 4,096, and the limit is 1,024"):
+            load(CLEAN, overrides=overrides)
+
+
+def test_a_dict_is_a_scenario(load):
+    given = yaml.safe_load(CLEAN) | {"seeds": np.arange(2)}
+    assert load_scenario(given) == load(CLEAN)
+    with pytest.raises(FedsimError, match=r"The scenario: seed: unknown key 'seed'"):
+        load_scenario(given | {"seed": 1})
+    with pytest.raises(FedsimError, match="The scenario is a list"):
+        load_scenario([given])
+
+
+def test_codes_and_names_stay_as_they_are_written(load):
+    text = "arms: {a: {}}\ndata: {source: tables, label: y, features: {x: {categories: [%s]}}}"
+    written = ["042", "250.10", "250.1", "10:30", "on", "2019-01-31"]
+    assert list(load(text % ", ".join(written)).data.features["x"].categories) == written
 
 
 def test_a_path_is_relative_to_where_it_was_written(load, tmp_path, monkeypatch):
