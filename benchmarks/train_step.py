@@ -48,7 +48,8 @@ def fedsim_step(size: int, device: torch.device) -> Callable[[], object]:
     settings = PrismSettings(name="prism", preset="paper", batch_size=size)
     model = settings.build(schema).to(device)
     measured = model.inputs.measure(Samples(series, static, times, np.full(size, STEPS)))
-    model.inputs.absorb(model.inputs.moments(measured, np.arange(size), 1), size)
+    for scaler in model.inputs.scalers.values():
+        scaler.spread.fill_(1)
     model.prototypes.place(random.normal(0, 0.3, (PROTOTYPES, len(schema.features))))
     batch, labels = model.inputs.encode(measured), (torch.rand(size, device=device) < 0.13).float()
     trainer = Trainer(model, settings)

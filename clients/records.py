@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any, TypeVar, cast
 
+import numpy as np
 import torch
 
 from fedsim.clients.shard import Arrived, Shard
@@ -56,14 +57,26 @@ class Records:
         return derive_seed(task.seed, self.name, task.period, task.round, action)
 
     def arrived(self, task: Task) -> Arrived:
-        key = None if task.memory is None else task.arrived, task.min_cell
-        return self.cached("arrived", key, lambda: self.shard.arrived(*key))
+        key = task.arrived, task.min_cell, task.scope, task.arrival
+        return self.cached("arrived", key, lambda: self._arrived(task))
+
+    def _arrived(self, task: Task) -> Arrived:
+        if task.memory is not None or task.scope != "federated":
+            return self.shard.arrived(None if task.memory is None else task.arrived, task.min_cell)
+        # Not those still waiting, or this arm's sums less an incremental arm's would be theirs.
+        blocks = self.shard.blocks(task.periods, task.min_cell)
+        joined = np.repeat(range(len(blocks)), [len(block) for block in blocks])
+        return Arrived(np.concatenate(blocks), joined[:0], joined)
 
     def training_rows(self, task: Task) -> Array:
         arrived = self.arrived(task)
         if task.memory is None:
             return arrived.new
         return task.memory.rows(arrived.past, arrived.new, self.shard.stays, task.seed)
+
+    def training_patients(self, task: Task) -> int:
+        rows = self.training_rows(task)
+        return self.cached("patients", rows.tobytes(), lambda: self.shard.count_patients(rows))
 
     def training_set(self, task: Task, weights: Arrays) -> Encoded:
         if not len(rows := self.training_rows(task)):

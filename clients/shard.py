@@ -14,6 +14,7 @@ class Arrived:
 
     new: Array
     past: Array
+    joined: Array  # for each new row, the index of the period from which it counts
 
 
 class Shard:
@@ -34,15 +35,24 @@ class Shard:
         return len(set(self.patients[rows].tolist()))
 
     def arrived(self, periods: tuple[str, ...] | None, min_cell: int, split: str = "train") -> Arrived:
-        """What there is in the last of `periods`, or with None, when everything arrives at once.
-
-        Fewer than `min_cell` patients wait, and count as new in the next period.
-        """
+        """What there is in the last of `periods`, or with None, all there is."""
         rows = self.split(split)
-        stages = [rows] if periods is None else [rows[self.periods[rows] == name] for name in periods]
-        past = new = waiting = rows[:0]
-        for arriving in stages:
-            past, waiting = np.concatenate([past, new]), np.concatenate([waiting, arriving])
+        if periods is None:
+            rows = rows if self.count_patients(rows) >= min_cell else rows[:0]
+            return Arrived(rows, rows[:0], np.zeros(len(rows), np.int64))
+        *past, new = self.blocks(periods, min_cell, split)
+        return Arrived(new, np.concatenate([rows[:0], *past]), np.full(len(new), len(past)))
+
+    def blocks(self, periods: tuple[str, ...], min_cell: int, split: str = "train") -> list[Array]:
+        """The rows that join in each period. Fewer than `min_cell` patients wait for the next.
+
+        Whatever leaves is about whole blocks, so no two releases differ by fewer patients.
+        """
+        rows, blocks = self.split(split), []
+        waiting = rows[:0]
+        for period in periods:
+            waiting = np.concatenate([waiting, rows[self.periods[rows] == period]])
             enough = self.count_patients(waiting) >= min_cell
-            new, waiting = (waiting, rows[:0]) if enough else (rows[:0], waiting)
-        return Arrived(new, past)
+            blocks.append(waiting if enough else rows[:0])
+            waiting = rows[:0] if enough else waiting
+        return blocks

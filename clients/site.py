@@ -3,17 +3,17 @@
 from collections.abc import Callable
 from pathlib import Path
 
-import numpy as np
 import torch
 
-from fedsim.clients import learners, replay, validation
+from fedsim.clients import learners, replay, scaling, validation
 from fedsim.clients.records import Records
 from fedsim.clients.scoring import Scorer
 from fedsim.clients.shard import Shard
 from fedsim.clients.store import Store
 from fedsim.core.arrays import Arrays
+from fedsim.core.storage import write_arrays
 from fedsim.data.cohort import Cohort
-from fedsim.protocol.messages import TRAINING, Action, Answer, Attendance, Task
+from fedsim.protocol.messages import TRAINING, Action, Answer, Task
 
 Handler = Callable[[Records, Task, Arrays], Answer]
 
@@ -25,9 +25,10 @@ class Site:
         self.name = name
         self._records = Records(name, Shard(cohort, name), Store(state_folder), torch.device(device))
         self._handlers: dict[Action, Handler] = {
-            Action.DESCRIBE: _describe,
-            Action.SCALE: _scale,
-            Action.HEAD: lambda records, task, _: Answer(arrays=records.own_head(task)),
+            Action.DESCRIBE: scaling.describe,
+            Action.COUNT: scaling.count,
+            Action.SCALE: scaling.add_up,
+            Action.HEAD: _head,
             Action.CONSOLIDATE: replay.consolidate,
             **learners.HANDLERS,
             **validation.HANDLERS,
@@ -35,21 +36,14 @@ class Site:
         }
 
     def answer(self, action: Action, task: Task, weights: Arrays) -> Answer:
-        if weights and action not in (*TRAINING, Action.CLUSTER):
-            weights = weights | self._records.own_head(task)
+        if action not in TRAINING:
+            weights = weights | {
+                name: own for name, own in self._records.own_head(task).items() if name in weights
+            }
         return self._handlers[action](self._records, task, weights)
 
 
-def _describe(records: Records, task: Task, _weights: Arrays) -> Answer:
-    attendance = Attendance(
-        samples=len(records.training_rows(task)), new_samples=len(records.arrived(task).new)
-    )
-    return Answer(attendance.model_dump())
-
-
-def _scale(records: Records, task: Task, _weights: Arrays) -> Answer:
-    rows, inputs = records.arrived(task).new, records.model(task.model).inputs
-    sums = inputs.moments(
-        records.measured("train", task.model, rows), records.shard.patients[rows], task.min_cell
-    )
-    return Answer(arrays=sums | {"samples": np.asarray(len(rows))})
+def _head(records: Records, task: Task, _weights: Arrays) -> Answer:
+    """Stored too, for a real hospital to add to the model that it receives."""
+    write_arrays(records.store.final_head(task.arm, task.seed), head := records.own_head(task))
+    return Answer(arrays=head)

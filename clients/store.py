@@ -16,7 +16,13 @@ class Store:
         self._root = folder
 
     def folder(self, task: Task) -> Path:
-        return self._root / folder_name(task.arm) / f"seed-{task.seed}"
+        return self._job(task.arm, task.seed)
+
+    def final_head(self, arm: str, seed: int) -> Path:
+        return self._job(arm, seed) / "head.safetensors"
+
+    def _job(self, arm: str, seed: int) -> Path:
+        return self._root / folder_name(arm) / f"seed-{seed}"
 
     def keep_period(self, task: Task, state: Arrays) -> None:
         write_arrays(self.folder(task) / f"after-period-{task.stage}.safetensors", state)

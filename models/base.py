@@ -20,6 +20,7 @@ from fedsim.models.layers.prototypes import Prototypes
 from fedsim.models.layers.site_heads import for_site
 
 _SAMPLES_PER_SCORING_BATCH = 256
+_SAMPLES_PER_PROTOTYPE = 20
 
 
 def in_batches(compute: Callable[[Batch], Tensor], batch: Batch) -> Tensor:
@@ -81,7 +82,6 @@ Step = tuple[Tensor, Callable[[Tensor], Tensor]]
 class TrainingPass:
     features: Tensor
     penalty: Tensor | float = 0.0  # added to the loss
-    nearest_prototype: Tensor | None = None
 
 
 class NeuralModel(Model):
@@ -109,16 +109,22 @@ class NeuralModel(Model):
         """A pass's steps. The model is updated before the next is drawn, and may choose its own samples."""
         return ((rows, partial(self.loss, labels=labels[rows])) for rows in shuffled)
 
-    @property
-    def prototype_capacity(self) -> int:
-        return 0
-
     def prior(self) -> Tensor | float:
         """A penalty on the weights. It counts against the summed loss, and so fades as data grows."""
         return 0.0
 
     def weight_penalty(self) -> Tensor:
         return self.prior() / self.inputs.samples_seen.clamp(min=1)
+
+    def start_sums(self, batch: Batch) -> Arrays:
+        """Sums over the samples, in the shapes of `blank_start_sums`, for `start_from_sums`."""
+        return {}
+
+    def blank_start_sums(self) -> Arrays:
+        return {}
+
+    def start_from_sums(self, sums: Arrays, samples: int) -> None:
+        """A hook to begin from all sites' patients. It may draw from torch's random state."""
 
     def start_from(self, prevalence: float) -> None:
         """A hook to begin at the outcome's rate, which small shards would take many rounds to reach."""
@@ -128,18 +134,27 @@ class NeuralModel(Model):
 
 
 class PrototypeModel(NeuralModel):
-    """A model with prototypes, which the server starts by k-means and merges by their patient counts."""
+    """A model with prototypes, which start spread out as the patients are."""
 
-    ROWS = tuple(f"prototypes.{name}" for name in Prototypes.ROWS)
     prototypes: Prototypes
-
-    @property
-    def prototype_capacity(self) -> int:
-        return len(self.prototypes.centres)
 
     @abstractmethod
     def embed(self, batch: Batch) -> Tensor:
         """[sample, width]: the samples in the prototypes' space."""
+
+    def start_sums(self, batch: Batch) -> Arrays:
+        positions = in_batches(self.embed, batch).cpu().numpy().astype(np.float64)
+        return {"positions": np.stack([positions.sum(0), np.square(positions).sum(0)])}
+
+    def blank_start_sums(self) -> Arrays:
+        return {"positions": np.zeros((2, self.prototypes.centres.shape[1]))}
+
+    def start_from_sums(self, sums: Arrays, samples: int) -> None:
+        """Sums by cluster would expose any patient who changed cluster, so training does the clustering."""
+        capacity, width = self.prototypes.centres.shape
+        mean, square = sums["positions"] / samples
+        draws = torch.randn(min(capacity, max(1, samples // _SAMPLES_PER_PROTOTYPE)), width).numpy()
+        self.prototypes.place(mean + np.sqrt((square - mean**2).clip(min=0)) * draws)
 
     def load_weights(self, weights: Arrays, site: str | None = None) -> None:
         super().load_weights(weights, site)

@@ -23,7 +23,7 @@ class ModelSettings(Settings):
     learner: ClassVar[str] = "fit"  # how it learns: a name in `fedsim.server.learners`
     uses_gpu: ClassVar[bool] = False
     explains_itself: ClassVar[bool] = False  # by PRISM's attention, confidence and prototypes
-    # The trained model contains training records, so it may not leave a hospital.
+    # The trained model contains training records, so its file is as private as they are.
     holds_records: ClassVar[bool] = False
 
     @abstractmethod

@@ -1,10 +1,12 @@
 """The Flower ServerApp. Its run config holds one `job`, as JSON."""
 
+from typing import Any
+
 from fedsim.core.arrays import Arrays, under_prefix
 from fedsim.core.storage import write_file, write_json
 from fedsim.models.layers.site_heads import as_site_head, head_of
 from fedsim.protocol.flower import Context, Grid, ServerApp
-from fedsim.protocol.messages import Action, Query, forms_of
+from fedsim.protocol.messages import Action, HomeLog, Query, forms_of
 from fedsim.saved_model import save_model
 from fedsim.server.checkpoints import Checkpoints, StageResult
 from fedsim.server.evaluation.score_files import write_explanation, write_scores
@@ -23,8 +25,11 @@ def main(grid: Grid, context: Context) -> None:
 
 def run_job(job: Job, grid: Grid) -> None:
     """Trains and scores an arm, resuming from its checkpoints, and writes its models, scores and log."""
-    folder, sites, federations = job.folder, Sites(grid, job.nodes), job.federations
+    folder, sites, federations = job.folder, Sites(grid, job.nodes, job.quorum_sums), job.federations
     if folder.log.exists():
+        return
+    if job.deployed and job.arm.scope == "local":
+        write_json(folder.log, {"format_version": JOB_FORMAT_VERSION, **_trained_at_home(job, sites)})
         return
     scores: list[list[Arrays]] = [[] for _ in job.stages]
     logs, without_model = [], []
@@ -80,3 +85,17 @@ def _site_heads(job: Job, sites: Sites, members: list[str], final: StageResult) 
         as_site_head(each.site, each.arrays()) for each in sites.each(members, query) if each.packet.arrays
     ]
     return {name: array for head in heads for name, array in head.items()}
+
+
+def _trained_at_home(job: Job, sites: Sites) -> dict[str, Any]:
+    """The log of a local arm, which each real hospital runs by itself."""
+    replies = sites.each(job.nodes, Query(Action.TRAIN_AT_HOME, job.task(0)))
+    logs = {reply.site: reply.fields(HomeLog) for reply in replies}
+    no_traffic = {"bytes_to_sites": 0, "bytes_from_sites": 0}
+    return {
+        "provenance": job.provenance.model_dump(),
+        "without_model": [site for site, log in logs.items() if not log.has_model],
+        "test_patients_left_out": {},
+        "not_scored": sorted(set(job.nodes) - set(logs)),
+        "stages": [stage | no_traffic for log in logs.values() for stage in log.stages],
+    }

@@ -3,17 +3,16 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-import numpy as np
-
 from fedsim.core.arrays import Arrays
 from fedsim.core.seeding import derive_seed
 from fedsim.models.base import Model
 from fedsim.models.randomness import seeded
-from fedsim.protocol.messages import Action, Attendance, Consolidation, Query, Task, forms_of
+from fedsim.protocol.messages import Action, Attendance, Consolidation, Query, Task
 from fedsim.server.checkpoints import Checkpoints, RoundState, StageResult
 from fedsim.server.evaluation import assess
 from fedsim.server.job import Job
 from fedsim.server.learners import LEARNERS
+from fedsim.server.scaling import ScalingSums
 from fedsim.server.sites import Meter, Sites
 
 
@@ -67,6 +66,8 @@ class Federation:
             self._checkpoints.save(task.stage, state)
             report(task.stage + share_done)
 
+        if self._job.deployed:  # or a restart could find other sites, and ask for the same sums again
+            checkpoint(0)
         members = self._job.taking_part(self._members, task.stage)
         learner = LEARNERS[task.model.learner](self._sites, members, task, model, state, checkpoint)
         weights = learner.learn()
@@ -83,13 +84,16 @@ class Federation:
             self._job.taking_part(self._members, task.stage), Query(Action.DESCRIBE, task)
         )
         attendance = {reply.site: reply.fields(Attendance) for reply in replies}
-        arriving = [site for site, counts in attendance.items() if counts.new_samples]
-        if not arriving:
-            return RoundState({}, list(attendance), untrained, {})
-        forms = forms_of(model.inputs.blank_moments() | {"samples": np.zeros(())})
-        moments = self._sites.sum(arriving, Query(Action.SCALE, task, reply=forms))
-        model.inputs.absorb(moments, int(moments["samples"]))
         samples = {site: counts.samples for site, counts in attendance.items() if counts.samples}
+        if not (new_samples := sum(counts.new_samples for counts in attendance.values())):
+            return RoundState({}, list(attendance), untrained, {})
+        arriving = [
+            [site for site in samples if index in attendance[site].periods]
+            for index in range(len(task.periods))
+        ]
+        min_cell = max(counts.min_cell for counts in attendance.values())
+        sums = ScalingSums(self._sites, task, model.inputs, min_cell, arriving, self._job.scaling_sums)
+        model.inputs.absorb(sums.moments(), new_samples, min_cell)
         return RoundState(
             samples, [site for site in attendance if site not in samples], untrained, model.weights()
         )

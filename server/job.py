@@ -14,7 +14,7 @@ from fedsim.study.arm import Arm, Deployment
 from fedsim.study.job_folder import JobFolder
 from fedsim.study.scenario import Scenario
 
-_FIRST_NODE = 2  # Flower keeps 1 for the server
+FIRST_NODE = 2  # Flower keeps 1 for the server
 
 
 class Job(Settings):
@@ -22,7 +22,7 @@ class Job(Settings):
     arm: Arm
     seed: int
     min_cell: int
-    deployment: Deployment
+    deployment: Deployment = Deployment()
     features: Schema
     periods: tuple[str, ...]
     provenance: Provenance
@@ -30,6 +30,16 @@ class Job(Settings):
     nodes: dict[str, int]  # each site's Flower node; a centralized arm has the one site `all`
     out: Path
     first_period: Path | None = None  # a folder in common with the arms that start as this one does
+    deployed: bool = False  # to real hospitals
+
+    @property
+    def scaling_sums(self) -> Path | None:
+        return self.out / "sums" / "scaling" if self.deployed else None
+
+    @property
+    def quorum_sums(self) -> Path | None:
+        """Where the latest sums are kept, if they may go on without some of their sites."""
+        return self.out / "sums" / "latest" if self.deployed and self.deployment.quorum else None
 
     @property
     def folder(self) -> JobFolder:
@@ -77,7 +87,7 @@ class Job(Settings):
         )
 
 
-def plan_jobs(scenario: Scenario, cohort: Description, out: Path) -> list[Job]:
+def plan_jobs(scenario: Scenario, cohort: Description, out: Path, deployed: bool = False) -> list[Job]:
     return [
         Job(
             name=name,
@@ -91,11 +101,10 @@ def plan_jobs(scenario: Scenario, cohort: Description, out: Path) -> list[Job]:
             data=scenario.data.portable(),
             nodes={
                 site: node
-                for node, site in enumerate(
-                    [ALL] if arm.scope == "centralized" else cohort.sites, _FIRST_NODE
-                )
+                for node, site in enumerate([ALL] if arm.scope == "centralized" else cohort.sites, FIRST_NODE)
             },
             out=out,
+            deployed=deployed,
         )
         for name, arm in scenario.arms.items()
         for seed in scenario.seeds

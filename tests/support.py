@@ -10,6 +10,7 @@ from fedsim.core.samples import Samples
 from fedsim.core.schema import Feature, Schema
 from fedsim.core.storage import read_arrays
 from fedsim.data.cohort import Cohort, Description, Provenance, fingerprint
+from fedsim.models.inputs import scaling
 from fedsim.models.randomness import seeded
 from fedsim.protocol.messages import Task
 from fedsim.server.job import plan_jobs
@@ -58,9 +59,7 @@ def fitted_inputs(settings, samples):
     """An untrained model whose preprocessing is fitted to the samples, and their batch."""
     with seeded(0):
         model = settings.build(SCHEMA)
-    measured = model.inputs.measure(samples)
-    model.inputs.absorb(model.inputs.moments(measured, np.arange(len(samples)), 1), len(samples))
-    return model, model.inputs.encode(measured)
+    return model, fit_inputs(model, samples)
 
 
 def draw_cohort(count=360, sites=("A", "B"), periods=("1", "2", "3"), seed=0):
@@ -122,3 +121,14 @@ def task_for(model="prism", memory=None, periods=("1",), **fields):
         "training": {},
     }
     return Task(**arm | {"arm": "a", "seed": 0, "min_cell": 5, "periods": periods} | fields)
+
+
+def fit_inputs(model, samples):
+    """Fits a model's preprocessing as one holder of all the samples would, and returns their batch."""
+    measured, moments = model.inputs.measure(samples), {}
+    for group in model.inputs.scalers:
+        values, cells = model.inputs.columns(measured, group)
+        counted = scaling.counts(values, np.arange(len(samples)), cells)
+        moments[group] = scaling.moments(counted, scaling.sums(values), scaling.may_sum(counted, 1))
+    model.inputs.absorb(moments, len(samples), 1)
+    return model.inputs.encode(measured)

@@ -24,7 +24,7 @@ def fit(records: Records, task: Task, weights: Arrays) -> Answer:
 
 HANDLERS = {
     Action.FIT: fit,
-    Action.CLUSTER: gradient.cluster,
+    Action.START: gradient.start,
     Action.TRAIN: gradient.weighted_update,
     Action.UPDATE: gradient.own_update,
 }

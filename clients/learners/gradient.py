@@ -7,12 +7,11 @@ import torch
 from torch import Tensor
 
 from fedsim.clients import replay
-from fedsim.clients.clustering import group_sums, member_counts
 from fedsim.clients.records import Encoded, Records
 from fedsim.core.arrays import Arrays, moving_average, under_prefix, with_prefix
 from fedsim.core.storage import read_arrays
 from fedsim.models.adamw import AdamW
-from fedsim.models.base import NeuralModel, PrototypeModel, in_batches
+from fedsim.models.base import NeuralModel
 from fedsim.models.batch import Batch
 from fedsim.models.layers.site_heads import head_of
 from fedsim.models.randomness import seeded
@@ -22,7 +21,6 @@ from fedsim.protocol.messages import Action, Answer, Task
 _MAX_GRADIENT_NORM = 5.0
 # SCAFFOLD's correction is a round old. With Adam's usual momentum on top of that delay, training oscillates.
 _CORRECTED_MOMENTUM = 0.5
-_WITHHELD_WEIGHT = 0.5  # of a prototype's count under `min_cell`
 
 
 class Trainer:
@@ -35,9 +33,7 @@ class Trainer:
         groups = model.parameter_groups(settings.learning_rate)
         self.optimiser = AdamW(groups, settings.weight_decay, max_norm=_MAX_GRADIENT_NORM)
 
-    def epoch(self, batch: Batch, labels: Tensor) -> Tensor:
-        """One pass. Returns each sample's nearest prototype, or -1."""
-        nearest = torch.full((len(batch),), -1, device=labels.device)
+    def epoch(self, batch: Batch, labels: Tensor) -> None:
         # Batches of equal size: a last batch of two patients would take a full-sized step on noise.
         shuffled = (
             torch.randperm(len(batch)).to(labels.device).tensor_split(-(-len(batch) // self.batch_size))
@@ -48,15 +44,6 @@ class Trainer:
             if self.rehearsal is not None:
                 loss = loss + self.rehearsal(result.features, rows)
             self.optimiser.step(loss)
-            if result.nearest_prototype is not None:
-                nearest[rows] = result.nearest_prototype
-        undrawn = nearest < 0
-        if undrawn.any() and not undrawn.all():
-            nearest[undrawn] = in_batches(self._nearest_prototype, batch.take(undrawn))
-        return nearest
-
-    def _nearest_prototype(self, batch: Batch) -> Tensor:
-        return cast(Tensor, self.model.training_pass(batch).nearest_prototype)
 
 
 class GradientCorrection:
@@ -94,41 +81,35 @@ class GradientCorrection:
             gradient.add_(torch.cat(self._vectors) - self._start, alpha=self._pull)
 
 
-def cluster(records: Records, task: Task, weights: Arrays) -> Answer:
+def start(records: Records, task: Task, weights: Arrays) -> Answer:
     training = records.training_set(task, weights)
-    model, seed = cast(PrototypeModel, training.model.eval()), records.seed(task, Action.CLUSTER)
-    positions = in_batches(model.embed, training.batch).cpu().numpy()
-    return Answer(
-        arrays=group_sums(positions, training.patients, model.prototype_capacity, task.min_cell, seed)
-    )
+    sums = cast(NeuralModel, training.model.eval()).start_sums(training.batch)
+    counts = {"samples": np.array(len(training.labels)), "events": np.array(int(training.labels.sum()))}
+    return Answer(arrays=sums | counts, patients=records.training_patients(task))
 
 
 def weighted_update(records: Records, task: Task, request: Arrays) -> Answer:
     """The trained weights and mean gradient, times this site's share of the period's samples."""
     weights = {name: array for name, array in request.items() if not name.startswith("control/")}
-    training, gradient, nearest = _train(records, task, weights, under_prefix("control", request))
+    training, gradient = _train(records, task, weights, under_prefix("control", request))
     parts = with_prefix("weights", training.model.learned_weights()) | with_prefix("gradient", gradient)
-    share = len(training.batch) / task.samples
-    weighted = {name: array.astype(np.float64) * share for name, array in parts.items()}
-    if weights.get("prototypes.active", 0) > 0:
-        capacity = cast(NeuralModel, training.model).prototype_capacity
-        counts = member_counts(nearest.cpu().numpy(), training.patients, capacity, task.min_cell)
-        members = weighted["members"] = np.maximum(counts, _WITHHELD_WEIGHT)[:, None]
-        weighted |= {f"weights/{name}": parts[f"weights/{name}"] * members for name in PrototypeModel.ROWS}
-    return Answer(arrays=weighted | {"share": np.asarray(share)})
+    share = np.float32(len(training.batch) / task.samples)
+    weighted = {name: (array * share).astype(np.float32, copy=False) for name, array in parts.items()}
+    return Answer(arrays=weighted | {"share": np.asarray(share)}, patients=records.training_patients(task))
 
 
 def own_update(records: Records, task: Task, weights: Arrays) -> Answer:
     return Answer(arrays=_train(records, task, weights, {})[0].model.learned_weights())
 
 
-def _train(records: Records, task: Task, weights: Arrays, control: Arrays) -> tuple[Encoded, Arrays, Tensor]:
-    period = task.at(round=0, untrained=False, samples=0)
+def _train(records: Records, task: Task, weights: Arrays, control: Arrays) -> tuple[Encoded, Arrays]:
+    period = task.arm, task.seed, task.stage
     revision = records.cached("revision", period, lambda: replay.revision(records, task))
     heads = _earlier_heads(records, task)
     training = records.training_set(task, weights | under_prefix("latest", heads))
     model = cast(NeuralModel, training.model)
-    if task.untrained:
+    untrained = task.round == 0 and (task.stage == 0 or (task.memory and task.memory.starts_afresh))
+    if task.strategy.site_heads and untrained:
         model.start_from((float(training.labels.sum()) + 0.5) / (len(training.labels) + 1))
     settings = cast(NeuralSettings, task.model).for_shard(len(training.batch))
     trainer = Trainer(model, settings, revision.rehearsal if revision else None)
@@ -138,13 +119,13 @@ def _train(records: Records, task: Task, weights: Arrays, control: Arrays) -> tu
     )
     with seeded(records.seed(task, Action.TRAIN), records.device):
         for _ in range(task.training.local_epochs):
-            nearest = trainer.epoch(training.batch, training.labels)
+            trainer.epoch(training.batch, training.labels)
     gradient = correction.mean_gradient() if control else {}
     if control:
         records.store.keep_round(task, "gradients", gradient)
     if task.strategy.site_heads:
         _keep_head(records, task, heads, head_of(model.learned_weights()))
-    return training, gradient, nearest
+    return training, gradient
 
 
 def _shift(records: Records, task: Task, control: Arrays) -> Arrays:

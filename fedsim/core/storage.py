@@ -70,6 +70,11 @@ def new_folder(path: Path) -> Iterator[Path]:
                 raise
 
 
+def keep_latest(folder: Path, count: int) -> None:
+    for path in sorted(folder.iterdir(), key=lambda path: path.stat().st_mtime_ns)[:-count]:
+        path.unlink()
+
+
 def write_json(path: Path, content: Mapping[str, Any]) -> None:
     write_file(path, (json.dumps(content, indent=2, allow_nan=False) + "\n").encode(), shared=True)
 

@@ -65,6 +65,10 @@ def act_as_server(run_id: int, node_id: int) -> None:
     TaskIdentity.run_id, TaskIdentity.node_id, TaskIdentity.task_id = run_id, node_id, run_id
 
 
+def has_identity() -> bool:
+    return TaskIdentity._run_id is not None
+
+
 def with_id(message: Message, message_id: str) -> Message:
     """A copy with its id set, which is otherwise the SuperLink's job."""
     old = message.metadata

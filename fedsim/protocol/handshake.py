@@ -102,6 +102,7 @@ class Proposal(Settings):
             and task.stage < (len(task.periods) if arm.memory else 1)
             and (action not in TRAINING or task.round < rounds)
             and (action is not Action.UPDATE or task.arm in self.clear_arms)
+            and (action is not Action.TRAIN_AT_HOME or arm.scope == "local")
         )
 
 

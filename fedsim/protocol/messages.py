@@ -26,10 +26,13 @@ class Action(StrEnum):
     """Flower message types. A request carries a `Task` and the global weights, if there are any yet."""
 
     DESCRIBE = "query.describe"  # replies Attendance
-    SCALE = "query.scale"  # replies the moments of the new samples
-    CLUSTER = "query.cluster"  # replies `sums` and `counts` of groups of similar patients
-    TRAIN = "train.round"  # replies `weights/...` and `gradient/...` times `share`, and `members`
+    COUNT = "query.count"  # replies scaling.COUNTS for each group of inputs, within the request's masks
+    SCALE = "query.scale"  # replies sums and squares likewise
+    START = "query.start"  # replies `samples`, `events`, and what else the model starts from
+    TRAIN = "train.round"  # replies `weights/...` and `gradient/...`, times its `share` of the samples
     UPDATE = "train.update"  # replies the site's own weights, for a median or a trimmed mean
+    TRAIN_AT_HOME = "train.home"  # a hospital runs a local arm's whole job, and replies a HomeLog
+    UNMASK = "query.unmask"  # under a quorum, a sum's second step: replies `keys`
     HEAD = "query.head"  # replies the site's own last layer
     FIT = "train.fit"  # replies `fitted`
     CONSOLIDATE = "train.consolidate"  # replies Consolidation
@@ -43,8 +46,13 @@ class Action(StrEnum):
     EXPLAIN = "evaluate.explanation"
 
 
-SUMMED = frozenset({Action.SCALE, Action.TRAIN})  # the coordinator gets only their totals
+# The coordinator gets only their totals.
+SUMMED = frozenset({Action.COUNT, Action.SCALE, Action.START, Action.TRAIN})
 SUMMED |= {Action.VALIDATE, Action.CALIBRATE, Action.RANK}
+# A real hospital does the work, and sends an empty reply.
+SIMULATION_ONLY = frozenset({Action.FIT, Action.HEAD})
+# Likewise, unless its policy lets its own scores leave.
+OWN_SCORES: frozenset[Action] = frozenset()
 TRAINING = frozenset({Action.TRAIN, Action.UPDATE})
 
 
@@ -56,14 +64,16 @@ class Fault(IntEnum):
     STATE_LOST = 102
     DIVERGED = 103
     NOT_APPROVED = 110
+    ANSWER_CHANGED = 111
 
 
 FAULT_CAUSES = {
     Fault.UNEXPECTED: "hit an unexpected error, which its own log describes",
     Fault.OUT_OF_MEMORY: "ran out of memory. Lower the model's batch_size or --jobs",
     Fault.STATE_LOST: "no longer has what it kept from the previous period. Restore it, or start a new run",
-    Fault.DIVERGED: "computed risks that are not numbers. Lower the model's learning_rate",
     Fault.NOT_APPROVED: "refused a request that is not part of the study that it approved",
+    Fault.DIVERGED: "computed NaN or huge values. Lower the model's learning_rate",
+    Fault.ANSWER_CHANGED: "would expose its part by answering a sum twice, differently. Start a new run",
 }
 
 
@@ -82,8 +92,9 @@ class Task(Arm):
     periods: tuple[str, ...]
     stage: int = Field(default=0, ge=0)  # all periods are one stage when they arrive at once
     round: int = Field(default=0, ge=0)
-    untrained: bool = False
     samples: int = Field(default=0, ge=0)  # that all sites together train on in this period
+    among: tuple[str, ...] = ()  # for a sum, the sites that are asked
+    quorum: bool = False  # the sum may go on without some of them
 
     def at(self, **changes: object) -> Self:
         return self.model_copy(update=changes)
@@ -124,6 +135,10 @@ class Query:
     reply: Mapping[str, Form] = field(default_factory=dict)
 
     @property
+    def packet(self) -> "Packet":
+        return Packet(self.task.model_dump(mode="json"), self.arrays)
+
+    @property
     def occasion(self) -> str:
         return f"{self.action.name.lower()}, period {self.task.period}, round {self.task.round + 1}"
 
@@ -135,12 +150,24 @@ class Answer:
     fields: dict[str, Any] = field(default_factory=dict)
     arrays: Arrays = field(default_factory=dict)
     means: dict[str, float] = field(default_factory=dict)  # further fields, each a mean over `patients`
-    patients: int = 0
+    patients: int | None = None  # whom the means, or the arrays of a sum, are about
+
+    def covers(self, min_cell: int) -> bool:
+        return self.patients is None or self.patients >= min_cell
 
 
 class Attendance(Settings):
     samples: int = Field(ge=0)  # that the site would train on; 0 if it sits the period out
     new_samples: int = Field(ge=0)
+    periods: tuple[int, ...]  # in which those joined
+    min_cell: int
+
+
+class HomeLog(Settings):
+    """What the coordinator learns of a model that a hospital trained for itself."""
+
+    has_model: bool
+    stages: tuple[dict[str, Any], ...]
 
 
 class Consolidation(Settings):

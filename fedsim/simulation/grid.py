@@ -4,7 +4,16 @@ import itertools
 from collections.abc import Callable, Iterable, Mapping
 
 from fedsim.clients import app as clients
-from fedsim.protocol.flower import Context, Message, RecordDict, Run, RunGrid, act_as_server, with_id
+from fedsim.protocol.flower import (
+    Context,
+    Message,
+    RecordDict,
+    Run,
+    RunGrid,
+    act_as_server,
+    has_identity,
+    with_id,
+)
 
 RUN_ID = SERVER_NODE = 1
 
@@ -25,7 +34,8 @@ class LocalGrid(RunGrid):
     """Flower's own simulator polls every 0.1 s, and its random node ids change the results between runs."""
 
     def __init__(self, node_configs: Mapping[int, NodeConfig], courier: Courier) -> None:
-        act_as_server(RUN_ID, SERVER_NODE)
+        if not has_identity():  # a coordinator in this process needs to keep its own
+            act_as_server(RUN_ID, SERVER_NODE)
         self._configs, self._courier, self._run = node_configs, courier, Run.create_empty(RUN_ID)
         self._message_ids = map(str, itertools.count())
         self._replies: dict[str, Message] = {}

@@ -21,7 +21,8 @@ class Strategy(Settings):
     corrects_gradients: ClassVar[bool] = False
 
     def participants(self, sites: Sequence[str], seed: int) -> list[str]:
-        count = max(1, round(self.participation * len(sites)))
+        # Never one alone, whose update would be the total.
+        count = max(2, round(self.participation * len(sites)))
         return [sites[index] for index in uniform_by_key(sites, "participation", seed).argsort()[:count]]
 
     @property

@@ -52,7 +52,7 @@ class Grasp(SequenceModel, PrototypeModel):
         theirs, mine = self.cluster_weight(similar).sigmoid(), self.own_weight(own).sigmoid()
         nearest = mean_squared_distances(own.detach(), centres).argmin(1)
         penalty = self.prototypes.clustering_loss(own, own.new_ones(len(own), 1), nearest)
-        return TrainingPass(torch.lerp(own, similar, theirs / (theirs + mine)), penalty, nearest)
+        return TrainingPass(torch.lerp(own, similar, theirs / (theirs + mine)), penalty)
 
     def features(self, batch: Batch) -> Tensor:
         return self.training_pass(batch).features

@@ -10,7 +10,7 @@ from fedsim.core.arrays import Array, Arrays
 from fedsim.core.samples import Samples
 from fedsim.core.schema import Feature, Schema
 from fedsim.models.batch import Batch
-from fedsim.models.inputs.scaling import MOMENTS, Scaler, moments
+from fedsim.models.inputs.scaling import Scaler
 from fedsim.models.inputs.sequences import carry_forward, coarsen, compress_tails
 from fedsim.models.inputs.summaries import summarise
 
@@ -71,26 +71,23 @@ class Inputs(nn.Module):
             "summaries": summaries,
         }
 
-    def moments(self, measured: Measured, patients: Array, min_cell: int) -> Arrays:
-        """What a site sends for `absorb`. `patients` numbers the samples' patients."""
+    def columns(self, measured: Measured, group: str) -> tuple[Array, int]:
+        """[sample, step, column] for one of the `scalers`, and how many cells of a column are no padding."""
         samples = measured.samples
-        columns = {
-            "series": _presence_of_categories(samples.series, self.schema.series),
-            "static": _presence_of_categories(samples.static, self.schema.static)[:, None],
-            "summaries": measured.summaries[:, None],
-        }
-        _, patients = np.unique(patients, return_inverse=True)
-        sums = {name: moments(values, patients, min_cell) for name, values in columns.items()}
-        for name, summed in sums.items():
-            summed[0] = samples.lengths.sum() if name == "series" else len(samples)
-        return sums
+        if group == "series":
+            return _presence_of_categories(samples.series, self.schema.series), int(samples.lengths.sum())
+        static = _presence_of_categories(samples.static, self.schema.static)
+        return (static if group == "static" else measured.summaries)[:, None], len(samples)
 
-    def blank_moments(self) -> Arrays:
-        return {name: np.zeros((len(MOMENTS), len(scaler.centre))) for name, scaler in self.scalers.items()}
+    def layout(self, group: str) -> tuple[int, ...]:
+        """Models with equal layouts have the same `columns`."""
+        return len(self.scalers[group].centre), *(
+            (self.with_series, self.stride) if group == "series" else ()
+        )
 
-    def absorb(self, summed_moments: Arrays, samples: int) -> None:
-        for name, scaler in self.scalers.items():
-            scaler.absorb(summed_moments[name])
+    def absorb(self, moments: Arrays, samples: int, min_cell: int) -> None:
+        for group, scaler in self.scalers.items():
+            scaler.absorb(moments[group], min_cell)
         self.samples_seen += samples
 
     def scaling_key(self) -> bytes:

@@ -56,7 +56,7 @@ class Prism(PrototypeModel):
 
     def training_pass(self, batch: Batch) -> TrainingPass:
         z, confidence = self.represent(batch)
-        penalty, nearest = self.weight_penalty(), None
+        penalty = self.weight_penalty()
         if self.prototypes.count:
             patient = batch.at_last_step_by_column(z), batch.at_last_step_by_column(confidence)
             prototype, nearest = self.prototypes(*patient)
@@ -65,7 +65,7 @@ class Prism(PrototypeModel):
             z = z.lerp(prototype.T.contiguous(), self.eta.sigmoid())
         states = self.recurrent(self.dropout(z)[:, None])
         features = batch.at_last_step_by_column(states.squeeze(1))
-        return TrainingPass(torch.cat([features, batch.summaries], dim=1), penalty, nearest)
+        return TrainingPass(torch.cat([features, batch.summaries], dim=1), penalty)
 
     def features(self, batch: Batch) -> Tensor:
         return self.training_pass(batch).features

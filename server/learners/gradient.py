@@ -8,8 +8,8 @@ import numpy as np
 from fedsim.core.arrays import Arrays, moving_average, under_prefix, with_prefix
 from fedsim.core.seeding import derive_seed
 from fedsim.metrics import MIN_VALIDATION_EVENTS
-from fedsim.models.base import NeuralModel, PrototypeModel
-from fedsim.models.layers.kmeans import kmeans
+from fedsim.models.base import NeuralModel
+from fedsim.models.randomness import seeded
 from fedsim.protocol.messages import Action, Form, Query, Task, forms_of
 from fedsim.server.evaluation.validation import validation_loss
 from fedsim.server.learners.base import Learner
@@ -17,16 +17,15 @@ from fedsim.server.sites import BadReply
 from fedsim.study.strategies import Median
 
 _LOSS_TOLERANCE = 0.15
-_PATIENTS_PER_PROTOTYPE = 20
 
 
 class GradientRounds(Learner):
     def learn(self) -> Arrays:
         state, learned = self.state, list(self.model.learned_weights())
-        if state.untrained and state.rounds == 0 and cast(NeuralModel, self.model).prototype_capacity:
-            self._place_prototypes(cast(PrototypeModel, self.model))
+        if state.untrained and state.rounds == 0:
+            self._start(cast(NeuralModel, self.model))
         while state.rounds < (limit := self._limit()):
-            task = self.task.at(round=state.rounds, untrained=state.untrained and state.rounds == 0)
+            task = self.task.at(round=state.rounds)
             self._round(task, {name: state.current[name] for name in learned})
             state.rounds += 1
             # An average of the rounds so far is steadier than the last round.
@@ -50,21 +49,13 @@ class GradientRounds(Learner):
             "rejected": state.rejected,
         }
 
-    def _place_prototypes(self, model: PrototypeModel) -> None:
-        """Lloyd steps on the sites' sums and counts, for as many prototypes as the data can fill."""
-        capacity, width = model.prototypes.centres.shape
-        forms = {"sums": Form(np.float64, (None, width)), "counts": Form(np.int64, (None,))}
-        groups = []
-        for reply in self.sites.each(
-            self.state.samples, Query(Action.CLUSTER, self.task, model.weights(), forms)
-        ):
-            groups.append(arrays := reply.arrays())
-            if not 0 < len(arrays["sums"]) == len(arrays["counts"]) or arrays["counts"].min() < 1:
-                raise reply.refuse("groups of patients that do not add up")
-        sums, counts = (np.concatenate([site[name] for site in groups]) for name in forms)
-        wanted = min(capacity, max(1, int(counts.sum()) // _PATIENTS_PER_PROTOTYPE))
-        seed = derive_seed(self.task.seed, "first prototypes")
-        model.prototypes.place(kmeans(sums / counts[:, None], counts, wanted, seed))
+    def _start(self, model: NeuralModel) -> None:
+        forms = forms_of(model.blank_start_sums()) | dict.fromkeys(("samples", "events"), Form(np.int64, ()))
+        total = self.sites.sum(self.state.samples, Query(Action.START, self.task, self.state.current, forms))
+        model.load_weights(self.state.current)
+        model.start_from((total["events"] + 0.5) / (total["samples"] + 1))
+        with seeded(derive_seed(self.task.seed, "start")):
+            model.start_from_sums(total, int(total["samples"]))
         self.state.current = model.weights()
 
     def _limit(self) -> int:
@@ -84,28 +75,14 @@ class GradientRounds(Learner):
         control = {}
         if strategy.corrects_gradients and len(state.samples) > 1:
             control = state.control or {name: np.zeros_like(array) for name, array in learned.items()}
-        # A prototype is averaged by the patients that each site assigned to it, and all else by samples.
-        rows = [name for name in PrototypeModel.ROWS if state.current.get("prototypes.active", 0) > 0]
         parts = with_prefix("weights", learned) | with_prefix("gradient", control) | {"share": np.zeros(())}
-        if rows:
-            parts["members"] = learned[rows[0]][:, :1]
-        request = state.current | with_prefix("control", control)
-        task = task.at(samples=sum(state.samples.values()))
-        total = self.sites.sum(chosen, Query(Action.TRAIN, task, request, forms_of(parts)))
-
-        def mean(kind: str) -> Arrays:
-            return {
-                name: np.asarray(
-                    summed / total["members" if kind == "weights" and name in rows else "share"],
-                    learned[name].dtype,
-                )
-                for name, summed in under_prefix(kind, total).items()
-            }
-
-        weights, state.control = mean("weights"), mean("gradient")
-        prototypes = {name: weights.pop(name) for name in rows}
-        weights, state.strategy = strategy.step(learned, weights, state.strategy)
-        state.current = state.current | weights | prototypes
+        forms = {name: Form(np.float32, array.shape) for name, array in parts.items()}
+        task, request = task.at(samples=sum(state.samples.values())), with_prefix("control", control)
+        total = self.sites.sum(chosen, Query(Action.TRAIN, task, state.current | request, forms))
+        mean = {name: np.asarray(total[name] / total["share"], array.dtype) for name, array in parts.items()}
+        state.control = under_prefix("gradient", mean)
+        weights, state.strategy = strategy.step(learned, under_prefix("weights", mean), state.strategy)
+        state.current = state.current | weights
 
     def _own_updates(self, chosen: list[str], task: Task, learned: Arrays) -> list[Arrays]:
         """Goes on without a minority of unusable replies."""

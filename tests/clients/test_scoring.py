@@ -14,7 +14,7 @@ from fedsim.data.cohort import Cohort, Description, Provenance
 from fedsim.models.prism.settings import PrismSettings
 from fedsim.models.randomness import seeded
 from fedsim.protocol.messages import CELL_COLUMNS, MERGED, Action
-from support import task_for
+from support import fit_inputs, task_for
 
 PERIODS = ("2001", "2002", "2003", "2004")
 SCHEMA = Schema(
@@ -62,7 +62,7 @@ def weights():
         model = MODEL.build(SCHEMA)
     samples = cohort_of(["2001"] * 60).samples
     measured = model.inputs.measure(samples)
-    model.inputs.absorb(model.inputs.moments(measured, np.arange(60), 1), 60)
+    fit_inputs(model, samples)
     model.prototypes.place(model.embed(model.inputs.encode(measured))[:6].detach().numpy())
     return model.weights()
 

@@ -20,6 +20,7 @@ from fedsim.models.baselines.mice import ChainedEquations
 from fedsim.models.baselines.sequence_model import Columns
 from fedsim.models.randomness import seeded
 from fedsim.study.registry import MODELS
+from support import fit_inputs
 
 SCHEMA = Schema(
     series=(Feature(name="a"), Feature(name="b")), static=(Feature(name="age"),), step="visit", max_length=9
@@ -50,7 +51,7 @@ def prepared(name, samples, schema=SCHEMA, **options):
         for parameter in model.parameters():  # so that no term hides behind a weight that starts at zero
             parameter += 0.3 * torch.randn_like(parameter)
     measured = model.inputs.measure(samples)
-    model.inputs.absorb(model.inputs.moments(measured, np.arange(len(samples)), 1), len(samples))
+    fit_inputs(model, samples)
     return model, model.inputs.encode(measured)
 
 

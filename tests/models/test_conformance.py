@@ -17,11 +17,10 @@ from fedsim.core.samples import Samples
 from fedsim.core.schema import Feature, Schema
 from fedsim.core.storage import read_arrays, write_arrays
 from fedsim.models.base import FittedModel, PrototypeModel, in_batches
-from fedsim.models.layers.kmeans import kmeans
 from fedsim.models.randomness import seeded
 from fedsim.study.arm import Scope
 from fedsim.study.registry import MEMORIES, MODELS
-from support import draw_cohort, run_arm
+from support import draw_cohort, fit_inputs, run_arm
 
 NAMES = sorted(MODELS.entries)
 NEURAL = [name for name in NAMES if MODELS.load(name).averageable]
@@ -87,7 +86,7 @@ def train(name, kind, samples, labels, epochs):
     with seeded(0):
         model = settings.build(SCHEMAS[kind])
         measured = model.inputs.measure(samples)
-        model.inputs.absorb(model.inputs.moments(measured, np.arange(len(samples)), 1), len(samples))
+        fit_inputs(model, samples)
         batch, labels = model.inputs.encode(measured), torch.tensor(labels, dtype=torch.float32)
         if isinstance(model, FittedModel):
             fitted = np.frombuffer(model.fit(batch, labels, None, 0), np.uint8)
@@ -95,7 +94,7 @@ def train(name, kind, samples, labels, epochs):
             return model
         if isinstance(model, PrototypeModel):
             points = in_batches(model.eval().embed, batch).numpy()
-            model.prototypes.place(kmeans(points, np.ones(len(points)), 4, 0))
+            model.prototypes.place(points[:4])
         trainer = Trainer(model, settings)
         for _ in range(epochs):
             trainer.epoch(batch, labels)

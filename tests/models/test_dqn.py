@@ -10,7 +10,7 @@ from fedsim.clients.learners.gradient import Trainer
 from fedsim.core.schema import Feature, Schema
 from fedsim.models.batch import Batch
 from fedsim.models.hrpog.experience import Experience, next_visits, rewards
-from fedsim.models.hrpog.settings import HrpOgPrismSettings, HrpOgSettings
+from fedsim.models.hrpog.settings import HrpOgSettings
 from fedsim.models.randomness import seeded
 
 VISITS = Schema(series=(Feature(name="pressure"),), static=(Feature(name="age"),), step="visit", max_length=3)
@@ -133,12 +133,3 @@ def test_the_head_learns_log_odds_when_both_actions_are_tried_alike():
         for _ in range(25):
             trainer.epoch(batch, labels)
     np.testing.assert_allclose(trainer.model.log_odds(batch)[:4], truth, atol=0.35)
-
-
-def test_samples_that_were_never_drawn_still_count_towards_a_prototype():
-    settings = HrpOgPrismSettings(name="hrp-og-prism", summary_hidden=0)
-    with seeded(0):
-        model, batch = settings.build(VISITS), visits(*torch.randn(100, 2).tolist())
-        model.prototypes.place(model.embed(batch)[:3].detach().numpy())
-        nearest = Trainer(model, settings).epoch(batch, torch.arange(100.0) % 2)
-    assert set(nearest.tolist()) == {0, 1, 2}

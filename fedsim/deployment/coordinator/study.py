@@ -19,7 +19,7 @@ from fedsim.deployment.coordinator.agreement import agree
 from fedsim.deployment.coordinator.grid import LinkGrid
 from fedsim.deployment.coordinator.host import Host, hosting, send_results
 from fedsim.deployment.coordinator.members import Members
-from fedsim.deployment.coordinator.waiting import MISSED_FILE, Absences, SitesMissing
+from fedsim.deployment.coordinator.waiting import MISSED_FILE, Absences
 from fedsim.deployment.files import require_unused
 from fedsim.deployment.kits import Address, ServerKit
 from fedsim.deployment.transport.superlink import Stopped
@@ -70,7 +70,10 @@ class Coordinator:
             if self._cohort is None:
                 stack.enter_context(claimed(self._out, self._new_record(cohort)))
 
-            jobs, absences = plan_jobs(self._scenario, cohort, self._out.resolve()), Absences(self._out)
+            jobs, absences = (
+                plan_jobs(self._scenario, cohort, self._out.resolve(), deployed=True),
+                Absences(self._out),
+            )
             failures = self._train(host, jobs, absences)
             self._conclude(host, absences, failures)
             self._end(host, members.sites, jobs, list(failures))
@@ -169,12 +172,6 @@ def _deployable(scenario: Scenario, skipped: list[str]) -> Scenario:
                 "values into the scenario."
             )
     arms = {name: arm for name, arm in scenario.arms.items() if name not in skipped}
-    for name, arm in arms.items():
-        if arm.model.holds_records:
-            raise FedsimError(
-                f"The model of the arm {name} holds training records, so it runs only in simulation. "
-                "Remove the arm."
-            )
     if not arms:
         raise FedsimError(
             "Centralized arms need every site's data in one place. Add a federated or local arm."
@@ -209,11 +206,6 @@ def _run_job(host: Host, job: Job, absences: Absences) -> str | None:
         context = Context(run.id, SUPERLINK_NODE, {}, RecordDict(), {"job": job.model_dump_json()})
         try:
             server.app(LinkGrid(run, host.waiter, job.nodes, folder, absences), context)
-        except SitesMissing as error:
-            # A local arm needs each site, and should not hold up the arms that a quorum can finish.
-            if job.arm.scope == "local" and job.deployment.quorum is not None:
-                return str(error)
-            raise
         except (Stopped, OSError):
             raise
         except FedsimError as error:

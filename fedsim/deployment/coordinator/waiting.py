@@ -168,7 +168,7 @@ class Waiter:
         presence: Presence,
         tell: Callable[[str], None],
     ) -> None:
-        self.presence = presence
+        self.presence, self.quorum = presence, rules.quorum
         self._rules, self._kit, self._link, self._tell = rules, kit, link, tell
 
     def wait(

@@ -12,18 +12,23 @@ from fedsim.clients.audit import AUDIT_FILE
 from fedsim.core.errors import FedsimError
 from fedsim.deployment.hospital.study_folder import read_approvals, study_path
 from fedsim.protocol.handshake import printable
+from fedsim.protocol.sums import SUMMAND
 
 _ERROR = "error"
 # By the kind of message. One that is not listed is shown under its own name.
 _MEANINGS = {
     "key": "This hospital's public masking key, which says nothing about patients",
     "introduction": "The names of the features and periods, the data's source, and software versions",
-    "query.describe": "The number of training samples, with the sums for scaling where they are named",
+    "query.describe": "The number of training samples, and the periods in which they arrived",
+    "query.count": "How often each feature was measured",
     "query.scale": "Sums over patients, for scaling each feature",
+    "query.start": "The number of outcomes, and sums over patients that a model starts from",
     "query.cluster": "Sums and counts over groups of similar patients",
     "train.round": "Model weights after a round of training",
+    "query.unmask": "Keys that open the total of the hospitals that answered, and no single part",
+    "train.home": "How long a model of this hospital alone trained. The model stayed here",
     "train.update": "This hospital's own weights without a mask, for a median or a trimmed mean",
-    "query.head": "This hospital's own last layer",
+    "query.head": "A receipt. This hospital's own last layer stayed here",
     "train.fit": "The answer to fitting a model at this hospital alone",
     "train.consolidate": "Whether this hospital updated what it keeps between periods",
     "evaluate.validation": "Counts of validation patients by risk and outcome",
@@ -100,6 +105,8 @@ def _study_in_words(out: Path, name: str, study: _Study) -> Iterator[str]:
     yield f"  {'Messages':>8}  {'Bytes':>13}  {'Largest':>11}  What was sent"
     for kind, tally in study.kinds.items():
         parts = f" ({', '.join(sorted(tally.parts))})" if tally.parts else ""
+        if SUMMAND in tally.parts:
+            parts = ", masked so that only the hospitals' total can be read"
         first, *more = textwrap.wrap(f"{_MEANINGS.get(kind, 'A reply to ' + kind)}{parts}", 70)
         yield f"  {tally.messages:>8,}  {tally.size:>13,}  {tally.largest:>11,}  {first}"
         yield from (" " * 40 + line for line in more)

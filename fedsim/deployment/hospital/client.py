@@ -13,7 +13,7 @@ from typing import TypeVar
 
 from fedsim.clients.app import close_sites
 from fedsim.clients.audit import AUDIT_FILE, Audit
-from fedsim.clients.release import Release
+from fedsim.clients.release import introduce
 from fedsim.compute import choose_device, repeatable
 from fedsim.core.errors import FedsimError
 from fedsim.core.storage import PrivateLog
@@ -96,7 +96,7 @@ def take_part(kit: SiteKit, policy: Policy, tell: Callable[[str], None], approve
 def give_key(connection: Connection, out: Path, offer: Offer) -> None:
     key = StudyFolder(out, offer.proposal.study).public_key
     if offer.proposal.keys.get(offer.site) != key.key:
-        connection.give_key(Release(offer.site, audit=Audit(out, key.study)).introduce(key, "key"))
+        connection.give_key(introduce(key, "key", Audit(out, key.study)))
 
 
 def _offer_with_every_key(node: Node, policy: Policy, tell: Callable[[str], None]) -> Offer:
@@ -124,7 +124,10 @@ def _one_session(
     close_sites()
     study = Participation(policy, device, offer, tell)
     require_approval(study, choice, tell)
-    connection.replies, introduction = study.kept.replies, study.release.introduce(study.introduction)
+    connection.replies, introduction = (
+        study.kept.replies,
+        introduce(study.introduction, "introduction", study.audit),
+    )
     node.patiently(lambda: connection.join(introduction))
     tell(
         f"Joined {printable(offer.proposal.scenario)} as {offer.site}, with {study.stays:,} stays, min_cell "

@@ -7,16 +7,23 @@ from pathlib import Path
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PublicKey
 
 from fedsim.clients import app as clients
-from fedsim.clients.audit import occasion
+from fedsim.clients.audit import Audit, occasion
+from fedsim.clients.release import Hospital
+from fedsim.clients.store import Store
+from fedsim.core.arrays import Arrays
 from fedsim.core.errors import FedsimError
+from fedsim.core.storage import read_arrays
 from fedsim.data.cohort import open_cohort
+from fedsim.deployment.hospital.home import train_at_home
 from fedsim.deployment.hospital.site_data import cohort_folder, columns_read
 from fedsim.deployment.hospital.study_folder import StudyFolder, Terms
 from fedsim.deployment.kits import POLICY_FILE
 from fedsim.deployment.kits.policy import Policy
+from fedsim.models.layers.site_heads import as_site_head
 from fedsim.protocol.flower import Context, Message, RecordDict, from_content
 from fedsim.protocol.handshake import Closing, Delivery, Dismissal, Introduction, Offer, printable
-from fedsim.protocol.messages import Action, Fault, Packet, SiteFault, Task
+from fedsim.protocol.messages import Action, Answer, Fault, Packet, SiteFault, Task
+from fedsim.protocol.sums import MaskKeys
 from fedsim.saved_model import ModelCard, save_model
 from fedsim.study.job_folder import folder_name
 
@@ -47,8 +54,8 @@ class Participation:
 
         self.kept = StudyFolder(policy.out, self.proposal.study)
         self.folder, self.masking_key = self.kept.path, self.kept.masking_key
-        keys = sorted(self.proposal.keys.items())
-        self.roster = {site: X25519PublicKey.from_public_bytes(bytes.fromhex(key)) for site, key in keys}
+        public = sorted(self.proposal.keys.items())
+        self.roster = {site: X25519PublicKey.from_public_bytes(bytes.fromhex(key)) for site, key in public}
         if self.roster.get(self.site) != self.masking_key.public_key():
             raise FedsimError(
                 f"The study's key for {self.site} is not the one in {self.folder}, so a client with another "
@@ -68,11 +75,13 @@ class Participation:
             device=device,
             torch=version("torch"),
         )
-        places = {"cohort": str(prepared), "state": str(self.folder / "state")}
-        config = {"site": offer.site, "device": device, "min_cell": min_cell, **places}
-        config |= {"audit": str(policy.out), "study": self.proposal.study}
-        self.release = clients.NodeConfig(**config).release  # type: ignore[arg-type]
-        self._context = Context(0, 0, config, RecordDict(), {})  # type: ignore[arg-type]
+        keys = MaskKeys(self.proposal.study, self.masking_key, self.roster)
+        self.audit, sent = Audit(policy.out, self.proposal.study), self.folder / "sent"
+        hospital = Hospital(min_cell, policy.own_scores, policy.clear_updates, keys, self.audit, sent)
+        self._node = clients.NodeConfig(
+            self.site, str(prepared), str(self.folder / "state"), device, hospital
+        )
+        self.release = self._node.release
 
     def answer(self, request: Message) -> Message:
         self.kept.fix_terms(self._terms)
@@ -96,12 +105,21 @@ class Participation:
         if doing != self._last_told:
             self._tell(doing)
             self._last_told = doing
-        reply = clients.app(request, self._context)
+        if action is Action.TRAIN_AT_HOME:
+            reply = self.release.answer(request, self._train_at_home)
+        else:
+            reply = clients.app(request, Context(0, 0, vars(self._node), RecordDict(), {}))
         if reply.has_error():
             self._tell(
                 f"Could not answer {action}. Only an error code was sent; the error log has the cause."
             )
         return reply
+
+    def _train_at_home(self, _action: Action, task: Task, _arrays: Arrays) -> Answer:
+        return train_at_home(self._node, self.proposal, task, self._model_folder(task.arm, task.seed))
+
+    def _model_folder(self, arm: str, seed: int) -> Path:
+        return self.folder / "models" / folder_name(arm) / f"seed-{seed}"
 
     def _is_approved(self, request: Message) -> bool:
         try:
@@ -116,5 +134,8 @@ class Participation:
         delivery = Delivery.model_validate(packet.fields)
         if delivery.arm not in self.proposal.arms or delivery.seed not in self.proposal.seeds:
             _refuse(packet)
-        folder = self.folder / "models" / folder_name(delivery.arm) / f"seed-{delivery.seed}"
-        save_model(folder, ModelCard.model_validate(delivery.card), packet.arrays)
+        head = Store(Path(self._node.state)).final_head(delivery.arm, delivery.seed)
+        weights = packet.arrays | (as_site_head(self.site, read_arrays(head)) if head.exists() else {})
+        save_model(
+            self._model_folder(delivery.arm, delivery.seed), ModelCard.model_validate(delivery.card), weights
+        )

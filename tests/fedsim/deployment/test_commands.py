@@ -50,8 +50,7 @@ def deployed(shared_consortium):
 
 def test_the_models_are_the_simulations_byte_for_byte(deployed, simulated):
     models = sorted(str(path.relative_to(deployed.out)) for path in deployed.out.rglob("model.safetensors"))
-    local = [f"arms/local/seed-0/model/{site}/model.safetensors" for site in deployed.sites]
-    assert models == [REPLAY, *local, "arms/scaffold/seed-0/model/model.safetensors"]
+    assert models == [REPLAY, "arms/scaffold/seed-0/model/model.safetensors"]
     for model in models:
         assert (deployed.out / model).read_bytes() == (simulated / model).read_bytes()
 
@@ -74,13 +73,13 @@ def test_the_folder_is_the_simulations_without_patient_level_files(deployed, sim
         assert line in deployed.server.output()
 
 
-def test_each_site_receives_the_shared_model_and_its_own(deployed):
+def test_each_site_has_the_shared_model_and_its_own(deployed, simulated):
     for site in deployed.sites:
         (models,) = (deployed.kits / site).glob("work/study-*/models")
         local = f"arms/local/seed-0/model/{site}/model.safetensors"
         for arm, original in (("federated-replay", REPLAY), ("local", local)):
             assert (models / arm / "seed-0/model.safetensors").read_bytes() == (
-                deployed.out / original
+                simulated / original
             ).read_bytes()
             assert open_model(models / arm / "seed-0")[0].features.series[0].name == "pulse"
 
@@ -191,7 +190,6 @@ def test_kills_and_ctrl_c_leave_no_process_and_change_no_bit(consortium, simulat
         (["--arm", "centralized"], "Add a federated or local arm"),
         (["--set", "arms.local.sweep={model.learning_rate: [0.1, 0.2]}"], "has a sweep"),
         (["--set", "arms.local.model=mine:Model"], "runs only in simulation"),
-        (["--arm", "local", "--set", "arms.local={scope: local, model: knn-svm}"], "holds training records"),
         (["--set", "deployment.quorum=3"], "the study has 2 sites"),
         (["--listen", "8443"], "is not HOST:PORT"),
     ],

@@ -189,7 +189,7 @@ def test_a_quorum_goes_on_and_a_site_that_missed_a_consolidation_comes_back(cons
     assert "south" in study.read("arms/federated-replay/seed-0/job.json")["stages"][1]["gate"]
 
 
-def test_a_quorum_starts_without_a_site_and_only_the_local_arm_fails(consortium, study):
+def test_a_quorum_starts_without_a_site(consortium, study):
     """South has given its key and never approves. West gives none, so it is no part of the study."""
     add_sites(consortium.kits, ["west"])
 
@@ -202,9 +202,9 @@ def test_a_quorum_starts_without_a_site_and_only_the_local_arm_fails(consortium,
 
     study.lose_patience_when(lose_patience)
     north = study.start("north")
-    with pytest.raises(FedsimError, match=r"Arm local failed.*Waited 5 minutes for south \(not connected\)"):
-        study.coordinate("local", "federated-replay", quorum=1)
-    assert "did not finish: local" in str(north.exception(300))
+    study.coordinate("local", "federated-replay", quorum=1)
+    assert north.result(300) is None
+    assert study.read("arms/local/seed-0/job.json")["not_scored"] == ["south"]
     log = study.read("arms/federated-replay/seed-0/job.json")
     assert log["not_scored"] == ["south"]
     assert [entry["kind"] for entry in consortium.audit("south")] == ["key"]
