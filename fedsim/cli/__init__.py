@@ -6,6 +6,7 @@ import click
 
 from fedsim.cli import deployment, report
 from fedsim.cli.data import data
+from fedsim.cli.init import init
 from fedsim.cli.run import run
 from fedsim.core.errors import FedsimError
 
@@ -33,7 +34,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[data, run, *deployment.COMMANDS, *report.COMMANDS],
+    commands=[data, init, run, *deployment.COMMANDS, *report.COMMANDS],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="fedsim")
