@@ -69,7 +69,7 @@ def giveaways(
         for view, (values, hits) in views.items():
             if min(hits.sum(), (~hits).sum()) < _MIN_STAYS:
                 continue
-            auroc, settled = _auroc(values, hits), max(_settled(values, hits), _settled(-values, hits))
+            auroc, settled = either_way_auroc(values, hits), max(_settled(values, hits), _settled(-values, hits))
             if auroc >= _GIVEAWAY_AUROC or settled >= max(_GIVEAWAY_SHARE * target.sum(), _MIN_STAYS):
                 sizes = {"auroc": round(auroc, 3), "settled": round(settled / int(target.sum()), 3)}
                 found.append({"feature": feature.name, "by": view, "label": rarer, **sizes})
@@ -77,7 +77,7 @@ def giveaways(
     return found
 
 
-def _auroc(values: Array, hits: Array) -> float:
+def either_way_auroc(values: Array, hits: Array) -> float:
     """In the better of the two directions."""
     ranks = pd.Series(values).rank().to_numpy()
     area = float((ranks[hits].mean() - (hits.sum() + 1) / 2) / (~hits).sum())
