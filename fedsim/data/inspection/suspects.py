@@ -69,7 +69,10 @@ def giveaways(
         for view, (values, hits) in views.items():
             if min(hits.sum(), (~hits).sum()) < _MIN_STAYS:
                 continue
-            auroc, settled = either_way_auroc(values, hits), max(_settled(values, hits), _settled(-values, hits))
+            auroc, settled = (
+                either_way_auroc(values, hits),
+                max(_settled(values, hits), _settled(-values, hits)),
+            )
             if auroc >= _GIVEAWAY_AUROC or settled >= max(_GIVEAWAY_SHARE * target.sum(), _MIN_STAYS):
                 sizes = {"auroc": round(auroc, 3), "settled": round(settled / int(target.sum()), 3)}
                 found.append({"feature": feature.name, "by": view, "label": rarer, **sizes})
