@@ -5,7 +5,7 @@ import logging
 import os
 import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from io import TextIOWrapper
 from pathlib import Path
 from typing import Any
@@ -28,14 +28,17 @@ def open_private(path: Path) -> TextIOWrapper:
     return path.open("a", encoding="utf-8")
 
 
-class PrivateLog(logging.FileHandler):
+class PrivateLog(logging.Handler):
     """A traceback can quote a patient's record. The file appears with its first line."""
 
     def __init__(self, path: Path) -> None:
-        super().__init__(path, delay=True)
+        super().__init__()
+        self._path = path.absolute()
 
-    def _open(self) -> TextIOWrapper:
-        return open_private(Path(self.baseFilename))
+    def emit(self, record: logging.LogRecord) -> None:
+        # On a full disk, the failure to report is the one that was being logged.
+        with suppress(OSError), open_private(self._path) as file:
+            file.write(f"{self.format(record)}\n")
 
 
 def write_file(path: Path, content: bytes, *, shared: bool = False) -> None:
