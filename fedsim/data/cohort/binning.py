@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from duckdb import DuckDBPyConnection
+from pyarrow.parquet import ParquetFile
 
 from fedsim.core.arrays import Array
 from fedsim.core.schema import Feature
@@ -13,11 +14,12 @@ from fedsim.data.reading.cells import quoted
 from fedsim.data.reading.tables import file_literal
 from fedsim.data.source import Extract
 
-_LARGEST = 1e11  # what the exact sums below can hold
+_LARGEST = 1e11
 _CATEGORY_SLOTS = 65_536  # a time and a category share one number, so that `max` finds the latest
 _TICKS_PER_HOUR = 3_600_000
-_CELLS_PER_BLOCK = 2_000_000
-_DROPPED = -1  # the block of the events that fill no cell
+_EVENT = np.dtype([("cell", np.int32), ("value", np.float64)])
+_EVENTS_AT_A_TIME = 1_000_000
+_BLOCKS, _SMALLEST_BLOCK, _LARGEST_BLOCK = 256, 4_096, 262_144  # sizes in cells
 
 
 def _limits(features: tuple[Feature, ...]) -> pd.DataFrame:
@@ -38,16 +40,15 @@ def bin_events(
     values = np.full((len(stays), steps, len(features)), np.nan, np.float32)
     if not features:
         return values, {}
-    spool, dropped = scratch / "events", Counter[str]()
-    _spool(database, extract, stays, steps, spool)
-    for block in sorted(spool.glob("*")):
-        events = f"read_parquet([{', '.join(map(file_literal, block.iterdir()))}], hive_partitioning = false)"
-        if block.name != f"block={_DROPPED}":
-            _fill(values.reshape(-1), database, events, extract)
-            continue
-        counts = f"SELECT reason, feature, count(*) FROM {events} GROUP BY ALL ORDER BY ALL"
-        for reason, feature, count in database.sql(counts).fetchall():
-            dropped[impossible(features[feature]) if reason == "impossible" else reason] += count
+    judged, dropped = scratch / "events.parquet", Counter[str]()
+    _judge(database, extract, stays, steps, judged)
+    for reason, feature, count in database.sql(f"""
+        SELECT reason, feature, count(*) FROM read_parquet({file_literal(judged)}, hive_partitioning = false)
+        WHERE reason NOT NULL GROUP BY ALL ORDER BY ALL""").fetchall():
+        dropped[impossible(features[feature]) if reason == "impossible" else reason] += count
+    cells, size = values.reshape(-1), min(_LARGEST_BLOCK, max(_SMALLEST_BLOCK, values.size // _BLOCKS))
+    for start, path in _deal_to_blocks(judged, size).items():
+        _fill(cells[start : start + size], start, np.fromfile(path, _EVENT), extract)
     return values, dict(dropped)
 
 
@@ -56,8 +57,8 @@ def impossible(feature: Feature) -> str:
     return f"impossible {feature.name}"
 
 
-def _spool(database: DuckDBPyConnection, extract: Extract, stays: pd.DataFrame, steps: int, to: Path) -> None:
-    """Reads the events once, into a folder per block of cells, so that no query groups more than a block."""
+def _judge(database: DuckDBPyConnection, extract: Extract, stays: pd.DataFrame, steps: int, to: Path) -> None:
+    """Writes each event's `cell` and `value`, or its `reason` for being dropped."""
     features, hours = extract.schema.series, extract.hours
     database.register("limits", _limits(features))
     database.register("cohort_rows", pd.DataFrame({"stay": stays["stay"], "position": np.arange(len(stays))}))
@@ -78,25 +79,41 @@ def _spool(database: DuckDBPyConnection, extract: Extract, stays: pd.DataFrame, 
             SELECT reason, feature::SMALLINT AS feature,
                 CASE WHEN reason IS NULL THEN (position * {steps} + {step}) * {len(features)} + feature
                     END::INTEGER AS cell,
-                CASE WHEN reason IS NULL THEN least(greatest(value, floor), ceiling) END AS value,
-                CASE WHEN reason IS NULL AND categorical
-                    THEN round(moment * {_TICKS_PER_HOUR}) * {_CATEGORY_SLOTS} + value END AS timed_category,
-                coalesce(cell // {_CELLS_PER_BLOCK}, {_DROPPED}) AS block
+                CASE WHEN reason NOT NULL THEN NULL
+                    WHEN categorical THEN round(moment * {_TICKS_PER_HOUR}) * {_CATEGORY_SLOTS} + value
+                    ELSE least(greatest(value, floor), ceiling) END::DOUBLE AS value
             FROM judged)
-        TO {quoted(to)} (FORMAT parquet, PARTITION_BY block)""")
+        TO {quoted(to)} (FORMAT parquet)""")
 
 
-def _fill(cells: Array, database: DuckDBPyConnection, events: str, extract: Extract) -> None:
-    # Sums are decimal, and ties go to the larger value, so that no result depends on the order of the rows.
-    found = database.sql(f"""
-        SELECT cell, count(*) AS events,
-            sum(value::DECIMAL({12 + extract.decimals}, {extract.decimals}))::DOUBLE AS total,
-            coalesce(fmod(max(timed_category), {_CATEGORY_SLOTS}), -1) AS category
-        FROM {events} GROUP BY cell""").fetchnumpy()
-    cell, count, total, category = map(np.asarray, found.values())
-    features = extract.schema.series
-    summed = np.array([feature.combine == "sum" for feature in features])[cell % len(features)]
-    cells[cell] = np.where(category >= 0, category, total / np.where(summed, 1, count))
+def _deal_to_blocks(judged: Path, size: int) -> dict[int, Path]:
+    """A file of events for each `size` cells, by its first cell. Only one block is ever in memory."""
+    paths: dict[int, Path] = {}
+    with ParquetFile(judged, pre_buffer=False) as file:
+        for batch in file.iter_batches(_EVENTS_AT_A_TIME, columns=list(_EVENT.names or ())):
+            events = np.rec.fromarrays([column.to_numpy() for column in batch.drop_null().columns], _EVENT)
+            blocks = (events["cell"] // size).astype(np.uint16)
+            counts = np.bincount(blocks)
+            parts = np.split(events.take(blocks.argsort(kind="stable")), counts.cumsum())
+            for block in np.flatnonzero(counts).tolist():
+                with paths.setdefault(block * size, judged.with_name(f"block-{block}")).open("ab") as output:
+                    output.write(parts[block].tobytes())
+    return paths
+
+
+def _fill(cells: Array, start: int, events: Array, extract: Extract) -> None:
+    # Taken in order of value, so that no sum depends on the order of the rows.
+    events = events.take(events["value"].argsort())
+    places, values, scale = events["cell"] - start, events["value"], 10.0**extract.decimals
+    counts = np.bincount(places)
+    totals = np.bincount(places, np.trunc(values * scale + np.copysign(0.5, values))) / scale
+    latest = np.full(len(counts), -np.inf)
+    np.maximum.at(latest, places, values)
+    filled, features = np.flatnonzero(counts), extract.schema.series
+    kinds = np.array([(bool(each.categories), each.combine == "sum") for each in features])
+    categorical, summed = kinds[(filled + start) % len(features)].T
+    numbers = totals[filled] / np.where(summed, 1, counts[filled])
+    cells[filled] = np.where(categorical, latest[filled] % _CATEGORY_SLOTS, numbers)
 
 
 def static_values(stays: pd.DataFrame, features: tuple[Feature, ...]) -> tuple[Array, dict[str, int]]:

@@ -5,7 +5,7 @@ import pandas as pd
 
 
 def test_random_events_give_the_plain_means_sums_and_last_categories(files, monkeypatch):
-    monkeypatch.setattr("fedsim.data.cohort.binning._CELLS_PER_BLOCK", 50)
+    monkeypatch.setattr("fedsim.data.cohort.binning._LARGEST_BLOCK", 50)
     random, count = np.random.default_rng(0), 2_000
     rows = pd.DataFrame(
         {
