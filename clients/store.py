@@ -5,6 +5,8 @@ A period or round reads only what earlier ones wrote, so answering a message twi
 
 from pathlib import Path
 
+from safetensors import SafetensorError
+
 from fedsim.core.arrays import Arrays
 from fedsim.core.storage import read_arrays, write_arrays
 from fedsim.protocol.messages import Fault, SiteFault, Task
@@ -32,7 +34,7 @@ class Store:
             return {}
         try:
             return read_arrays(self.folder(task) / f"after-period-{task.stage - 1}.safetensors")
-        except FileNotFoundError:
+        except (FileNotFoundError, SafetensorError):
             raise SiteFault(Fault.STATE_LOST) from None
 
     def keep_round(self, task: Task, kind: str, state: Arrays) -> None:

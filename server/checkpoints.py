@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from fedsim.core.arrays import Arrays, under_prefix, with_prefix
-from fedsim.core.storage import write_file
+from fedsim.core.storage import is_damaged, write_file
 from fedsim.protocol.messages import Packet
 
 
@@ -63,8 +63,9 @@ class Checkpoints:
 
     def load(self, kind: type[State], stage: int) -> State | None:
         shared = self._first_period if (kind, stage) == (RoundState, 0) else None
-        path = shared if shared is not None and shared.exists() else self._path(kind, stage)
-        if not path.exists():
+        paths = (path for path in (shared, self._path(kind, stage)) if path is not None and path.exists())
+        path = next((path for path in paths if not is_damaged(path)), None)
+        if path is None:
             return None
         packet = Packet.from_bytes(path.read_bytes())
         arrays = {

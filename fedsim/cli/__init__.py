@@ -8,7 +8,7 @@ from fedsim.cli import deployment, report
 from fedsim.cli.data import data
 from fedsim.cli.init import init
 from fedsim.cli.run import run
-from fedsim.core.errors import FedsimError
+from fedsim.core.errors import FedsimError, disk_trouble
 
 INTERRUPTED = 130
 
@@ -22,11 +22,7 @@ class _Commands(click.Group):
         except BrokenPipeError:
             raise  # click ends quietly, as after `| head`
         except OSError as error:
-            place = f"{error.filename}: " if error.filename else ""
-            cause = error.strerror or error
-            raise click.ClickException(
-                f"{place}{cause}. Check the path, its permissions and the disk."
-            ) from None
+            raise click.ClickException(disk_trouble(error)) from None
         except KeyboardInterrupt:
             click.echo("\nStopped. Run the same command again to resume.", err=True)
             raise click.exceptions.Exit(INTERRUPTED) from None

@@ -111,3 +111,14 @@ def write_arrays(path: Path, arrays: Arrays, *, shared: bool = False) -> None:
 
 def read_arrays(path: Path) -> Arrays:
     return unpack_arrays(path.read_bytes())
+
+
+def is_damaged(path: Path) -> bool:
+    """Whether a file of arrays is there but cut short, as after a power cut or a broken copy."""
+    try:
+        with safetensors.safe_open(path, "numpy"):
+            return False
+    except FileNotFoundError:
+        return False
+    except safetensors.SafetensorError:
+        return True

@@ -32,7 +32,9 @@ def claimed(folder: Path, record: RunRecord) -> Iterator[None]:
         ) from None
     try:
         _refuse_other_content(folder, record)  # another run may have ended since the first look
-        record.write(folder)
+        # A finished run stays so until there is something to train, however this command ends.
+        if not ((folder / RECORD_FILE).exists() and RunRecord.read(folder).status == "finished"):
+            record.write(folder)
         yield
     finally:
         lock.release()

@@ -64,6 +64,8 @@ def run_study(
             arm: [each.job.folder for each in assignments if each.job.name == arm] for arm in scenario.arms
         }
         pending = [each for each in assignments if not each.job.folder.predictions.exists()]
+        if pending:
+            record.write(out)
         with showing_progress(console, folders):
             ended = (
                 _execute(sorted(pending, key=lambda each: each.effort, reverse=True), machines)

@@ -12,8 +12,8 @@ import pyarrow.parquet
 
 from fedsim.clients import app as clients
 from fedsim.compute import repeatable
-from fedsim.core.errors import FedsimError
-from fedsim.core.storage import PrivateLog, read_arrays, write_file
+from fedsim.core.errors import FedsimError, disk_trouble
+from fedsim.core.storage import PrivateLog, is_damaged, read_arrays, write_file
 from fedsim.data.cohort import ALL, Cohort, open_cohort
 from fedsim.models.randomness import seeded
 from fedsim.protocol.flower import Context, RecordDict
@@ -31,6 +31,8 @@ def simulate(assignment: Assignment, courier: Courier = answer_here, cores: int 
     """Returns why the job failed, or None."""
     job, cohort_folder, device = assignment.job, assignment.cohort, assignment.device
     folder = job.folder
+    if any(map(is_damaged, folder.work.glob("sites/**/*.safetensors"))):
+        shutil.rmtree(folder.work)  # later rounds rest on a site's state, so the job starts again
     folder.work.mkdir(parents=True, exist_ok=True)
     folder.errors.unlink(missing_ok=True)
     nodes = {
@@ -49,6 +51,8 @@ def simulate(assignment: Assignment, courier: Courier = answer_here, cores: int 
             _write_predictions(job, open_cohort(cohort_folder), device)
         except Exception as error:
             log.exception("Arm %s failed with seed %s", job.name, job.seed)
+            if isinstance(error, OSError):
+                return disk_trouble(error)
             return str(error) if isinstance(error, FedsimError) else f"{type(error).__name__}: {error}"
         finally:
             clients.close_sites()
