@@ -1,12 +1,14 @@
 """`fedsim.load_model`: risks for new patients, whose outcome is not known yet."""
 
+import re
 import shlex
 import warnings
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -19,6 +21,8 @@ from fedsim.core.settings import find_spelling, not_one_of
 from fedsim.core.storage import write_file
 from fedsim.data.cohort.unlabelled import Unlabelled, prepare_unlabelled
 from fedsim.data.inspection.departures import Departure, departures
+from fedsim.data.reading.cells import Spelling
+from fedsim.data.reading.frames import Data, as_path
 from fedsim.data.source import Source
 from fedsim.models.base import Model
 from fedsim.models.batch import Batch
@@ -26,8 +30,8 @@ from fedsim.models.prism.explanation import explain
 from fedsim.results.csv_files import write_csv
 from fedsim.results.wording import origin_text
 from fedsim.saved_model import ModelCard, open_model
-from fedsim.study.registry import SOURCES, allowing_import_paths
-from fedsim.study.scenario import PathLike, find_scenario, load_scenario
+from fedsim.study.registry import allowing_import_paths
+from fedsim.study.scenario import PathLike, ScenarioLike, import_folders, load_scenario
 
 _FIRST_COLUMNS = ["stay", "patient", "risk", "alert"]
 _UNCERTAIN_INPUTS = 3
@@ -54,18 +58,24 @@ class Predictor:
 
     def predict(
         self,
-        data: PathLike,
-        scenario: PathLike | None = None,
+        data: Data,
+        scenario: ScenarioLike | None = None,
         tell: Callable[[str], object] = warnings.warn,
         *,
+        overrides: Mapping[str, Any] | None = None,
         as_is: Collection[str] = (),
     ) -> pd.DataFrame:
         """A row per stay in `data`, which is read as in training, or else as `scenario` reads its data.
 
+        `data` is a path, a DataFrame, or several by name. `overrides` changes data settings, as `--set` does.
         `tell` hears of excluded stays, unknown columns, and features that are empty or unlike those in
         training. One that is plainly in another unit is refused, unless `as_is` names it.
         """
-        new, inputs = prepare_unlabelled(self._source(data, scenario), self.card.features), self.model.inputs
+        with as_path(data) as path:
+            source = self._source(path, scenario, overrides or {})
+            with _advising_on_settings():
+                new = prepare_unlabelled(source, self.card.features)
+        inputs = self.model.inputs
         measured = inputs.measure(new.samples)
         unusual = departures(inputs, measured, new)
         self._refuse_other_units(unusual, [as_is] if isinstance(as_is, str) else as_is)
@@ -79,14 +89,14 @@ class Predictor:
         table = new.stays.assign(risk=risks, alert=risks > self.threshold, **reasons, trained_on=origin)
         return table.reset_index(drop=True)
 
-    def _source(self, data: PathLike, scenario: PathLike | None) -> Source:
-        if data == "":
-            raise FedsimError("--data is empty. Give the folder or file that holds the new patients.")
-        if scenario is not None:
-            with allowing_import_paths(find_scenario(scenario).parent.resolve(), Path.cwd()):
-                return load_scenario(scenario, data).data
-        settings = self.card.data | {"path": Path(data).expanduser().resolve()}
-        return cast(Source, SOURCES.load(self.card.data["source"]).model_validate(settings))
+    def _source(self, path: PathLike, scenario: ScenarioLike | None, overrides: Mapping[str, Any]) -> Source:
+        if others := [key for key in overrides if not key.lower().startswith("data.")]:
+            raise FedsimError(f"--set {others[0]}: the model is trained. Only keys below data can change.")
+        if scenario is None:
+            spelling = Spelling.model_validate(self.card.data.get("spelling", {})).remembered()
+            scenario = {"data": self.card.data | {"spelling": spelling.model_dump()}, "arms": {"any": {}}}
+        with allowing_import_paths(*import_folders(scenario)):
+            return load_scenario(scenario, path, overrides=overrides).data
 
     def _refuse_other_units(self, unusual: list[Departure], as_is: Collection[str]) -> None:
         names = [feature.name for feature in self.card.features.features]
@@ -136,6 +146,18 @@ class Predictor:
                 for order, count in zip(ranked, stale.sum(axis=1), strict=True)
             ]
         return reasons
+
+
+@contextmanager
+def _advising_on_settings() -> Iterator[None]:
+    """The readers' advice names keys of a scenario, which someone who has only the model cannot edit."""
+    try:
+        yield
+    except FedsimError as error:
+        key = re.search(r"(?:[Ss]et|in|change|Change) (data(?:\.[a-z_]+)+)", str(error))
+        if key is None:
+            raise
+        raise FedsimError(f"{error} Here that is --set {key[1]}=VALUE (overrides in Python).") from None
 
 
 def check_destination(path: Path) -> None:

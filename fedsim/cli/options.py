@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 
-def _overrides(
+def parse_overrides(
     _context: click.Context, _parameter: click.Parameter, texts: tuple[str, ...]
 ) -> dict[str, Any]:
     from fedsim.study.document import parse_assignment
@@ -23,7 +23,7 @@ set_option = click.option(
     "overrides",
     metavar="KEY=VALUE",
     multiple=True,
-    callback=_overrides,
+    callback=parse_overrides,
     help="Change a scenario key, such as training.rounds=10. Repeatable.",
 )
 device_option = click.option(

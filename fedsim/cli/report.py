@@ -1,8 +1,11 @@
 """`fedsim report` and `fedsim predict`: what to do with a finished run."""
 
 from pathlib import Path
+from typing import Any
 
 import click
+
+from fedsim.cli.options import parse_overrides
 
 
 @click.command()
@@ -27,13 +30,21 @@ def report(folder: Path) -> None:
 )
 @click.option("--site", metavar="NAME", help="Use this hospital's head, for an arm trained with site_heads.")
 @click.option(
+    "--set",
+    "overrides",
+    metavar="KEY=VALUE",
+    multiple=True,
+    callback=parse_overrides,
+    help="Change how the data is read, such as data.spelling.dates=day-first. Repeatable.",
+)
+@click.option(
     "--as-is",
     metavar="FEATURE",
     multiple=True,
     help="Take this feature's values though they look like another unit. Repeatable.",
 )
 def predict(
-    model_dir: str, data: str, out: Path, scenario: str | None, site: str | None, as_is: tuple[str, ...]
+    model_dir: str, data: str, out: Path, scenario: str | None, site: str | None, **choices: Any
 ) -> None:
     """Score new patients with the model in MODEL_DIR, such as DIR/arms/federated/seed-0/model."""
     from fedsim.prediction import check_destination, load_model, write_risks
@@ -41,7 +52,7 @@ def predict(
     out = out.expanduser()
     check_destination(out)
     predictor = load_model(model_dir, site)
-    risks = predictor.predict(data, scenario, click.echo, as_is=as_is)
+    risks = predictor.predict(data, scenario, click.echo, **choices)
     write_risks(out, risks)
     click.echo(
         f"Wrote {len(risks):,} risks to {out}; {risks['alert'].sum():,} are above the alert threshold of "

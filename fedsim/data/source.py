@@ -101,6 +101,7 @@ class Extract:
     decimals: int = 6  # that a value keeps
     unread_columns: tuple[str, ...] = ()
     dropped: dict[str, int] = field(default_factory=dict)
+    shown_spelling: Spelling = field(default_factory=Spelling)  # filled in once the files are read
 
 
 class Source(Settings):

@@ -9,7 +9,7 @@ from typing import Any
 from fedsim.core.errors import FedsimError
 from fedsim.core.settings import Settings
 from fedsim.data.cache import prepared
-from fedsim.data.cohort import Cohort, open_cohort, pooled_folder
+from fedsim.data.cohort import Cohort, open_cohort, pooled_folder, spelling_of
 from fedsim.server.job import Job, plan_jobs
 from fedsim.study.job_folder import SHARED_WORK
 from fedsim.study.scenario import Scenario
@@ -64,10 +64,9 @@ def assign(
 ) -> list[Assignment]:
     assignments = []
     for name, arm in scenario.arms.items():
-        alone = scenario.model_copy(
-            update={"arms": {name: arm}, "data": scenario.arm_data.get(name, scenario.data)}
-        )
-        cohort = others.get(name, main)
+        cohort, source = others.get(name, main), scenario.arm_data.get(name, scenario.data)
+        source = source.model_copy(update={"spelling": spelling_of(cohort)})
+        alone = scenario.model_copy(update={"arms": {name: arm}, "data": source})
         cohort = pooled_folder(cohort) if arm.scope == "centralized" else cohort
         assignments += [
             Assignment(job=job, cohort=cohort, device=device)

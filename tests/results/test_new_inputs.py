@@ -1,5 +1,7 @@
 """What `predict` does when new patients' inputs mean something else than the training patients'."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -51,7 +53,7 @@ def models(tmp_path_factory):
     data |= {"sites": {"by": "hospital"}, "features": FEATURES}
     arms = {"lstm": {"model": "lstm"}, "logistic": {"model": "logistic"}}
     (folder / "study.yaml").write_text(
-        yaml.safe_dump({"data": data, "training": {"rounds": 1}, "arms": arms})
+        yaml.safe_dump({"data": data, "seeds": [0], "training": {"rounds": 1}, "arms": arms})
     )
     fedsim.run(folder / "study.yaml", out=folder / "run", jobs=1, quiet=True)
     return {arm: folder / "run" / "arms" / arm / "seed-0" / "model" for arm in arms}
@@ -113,3 +115,35 @@ def test_a_missing_site_column_is_named_where_it_can_change_a_risk(predict):
     assert "no column hospital" not in predict(table)[1]
     assert "no column hospital" in predict(table.drop(columns="hospital"))[1]
     assert "no column hospital" not in predict(table.drop(columns="hospital")[1::2])[1]
+
+
+def test_a_dataframe_gets_the_risks_of_its_file(models, predict):
+    table = draw(10, 1)
+    typed = table.assign(seen=pd.to_datetime(table["seen"], dayfirst=True)).astype({"smoker": "category"})
+    assert fedsim.load_model(models["logistic"]).predict(typed, tell=print).equals(predict(table)[0])
+
+
+def test_an_unseen_category_costs_that_value_alone(predict):
+    table = draw(1, 1)
+    risks, notes = predict(table.assign(smoker=["yes", "former"]))
+    assert risks.equals(predict(table.assign(smoker=["yes", None]))[0])
+    assert re.search("1 unknown category.* smoker", notes)
+
+
+def test_dates_are_read_as_the_file_shows_or_else_as_in_training(predict):
+    def days(seen, **choices):
+        return [stay[2:] for stay in predict(draw(1, 1).assign(seen=seen), **choices)[0]["stay"]]
+
+    assert days(["01/02/2021", "03/04/2021"]) == ["2021-02-01", "2021-04-03"]
+    assert days(["01/02/2021", "03/24/2021"]) == ["2021-01-02", "2021-03-24"]
+    stated = {"data.spelling.dates": "month-first"}
+    assert days(["01/02/2021", "03/04/2021"], overrides=stated) == ["2021-01-02", "2021-03-04"]
+
+
+def test_advice_about_a_setting_can_be_followed(models, tmp_path):
+    draw(1, 1).assign(weight=[70, "refused"]).to_csv(tmp_path / "new.csv", index=False)
+    command = ["predict", str(models["logistic"]), "--data", str(tmp_path / "new.csv")]
+    command += ["--out", str(tmp_path / "risks.csv")]
+    assert "--set data.missing=VALUE" in CliRunner().invoke(main, command).output
+    assert CliRunner().invoke(main, [*command, "--set", "data.missing=refused"]).exit_code == 0
+    assert "Only keys below data" in CliRunner().invoke(main, [*command, "--set", "min_cell=9"]).output

@@ -11,12 +11,13 @@ from fedsim.core.samples import Samples
 from fedsim.core.schema import Schema
 from fedsim.core.settings import Settings
 from fedsim.core.storage import read_json, write_json
+from fedsim.data.reading.cells import Spelling
 from fedsim.data.source import Origin
 
 FORMAT_VERSION = 1
 ALL = "all"  # the pooled site, and the pooled or only period
 STAY_COLUMNS = ["stay", "patient", "site", "period", "label", "split"]
-_POOLED = "pooled"
+_POOLED, _SPELLING_FILE = "pooled", "spelling.json"
 
 
 class Provenance(Settings):
@@ -44,6 +45,7 @@ class Cohort:
     stays: pd.DataFrame  # STAY_COLUMNS, a row per sample; `split` is train, validation or test
     samples: Samples
     pooled: "Cohort | None" = None  # the same stays with longer histories, if a patient visits several sites
+    spelling: Spelling | None = None  # as stated, or else as the files showed it; a shard has none
 
     def save(self, folder: Path) -> None:
         self.stays.to_parquet(folder / "stays.parquet", index=False)
@@ -52,6 +54,8 @@ class Cohort:
         write_json(
             folder / "cohort.json", {"format_version": FORMAT_VERSION, **self.description.model_dump()}
         )
+        if self.spelling is not None:
+            write_json(folder / _SPELLING_FILE, self.spelling.model_dump())
         if self.pooled is not None:
             (folder / _POOLED).mkdir()
             self.pooled.save(folder / _POOLED)
@@ -60,6 +64,11 @@ class Cohort:
 def pooled_folder(folder: Path) -> Path:
     """The cohort as someone sees it who holds every site's records."""
     return folder / _POOLED if (folder / _POOLED).is_dir() else folder
+
+
+def spelling_of(folder: Path) -> Spelling:
+    """What a model remembers of its training files."""
+    return Spelling.model_validate_json((folder / _SPELLING_FILE).read_bytes())
 
 
 def open_cohort(folder: Path) -> Cohort:

@@ -19,6 +19,7 @@ from fedsim.core.samples import Samples
 from fedsim.core.signals import interrupting_on_signals, unwinding_on_signals
 from fedsim.data.cohort.binning import bin_events, static_values
 from fedsim.data.reading.faults import explaining_errors
+from fedsim.data.reading.session import shown_spelling
 from fedsim.data.source import Extract, Source
 
 MAX_VALUES = 2_000_000_000  # 8 GB
@@ -88,6 +89,7 @@ def extract_stays(source: Source, labelled: bool) -> tuple[Extract, Selection, d
                 f"over the limit of {MAX_VALUES:,} values. Use fewer {schema.step}s or features."
             )
         series, dropped_events = bin_events(database, extract, stays, scratch)
+        extract = replace(extract, shown_spelling=shown_spelling())
     static, dropped_static = static_values(stays, schema.static)
     steps = series.shape[1]
     times = np.tile(np.arange(steps, dtype=np.float32), (len(stays), 1))

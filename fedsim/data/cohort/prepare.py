@@ -1,5 +1,7 @@
 """The pipeline that every source shares: funnel, ranges, steps, sites, periods and splits."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from fedsim.core.arrays import Array
@@ -55,11 +57,13 @@ def prepare(source: Source) -> Cohort:
         dropped=dropped,
         fingerprint=fingerprint(stays, *views),
     )
+    spelling = extract.shown_spelling.model_copy(update=source.spelling.model_dump(exclude_defaults=True))
+    cohort = Cohort(description, stays, selection.samples, spelling=spelling)
     if pooled is None:
-        return Cohort(description, stays, selection.samples)
+        return cohort
     features = schema.model_copy(update={"pooled_visits": True})
     whole = Cohort(description.model_copy(update={"features": features}), stays, views[1])
-    return Cohort(description, stays, selection.samples, whole)
+    return replace(cohort, pooled=whole)
 
 
 def _members(places: Partition, sites: SiteGrouping) -> Array:

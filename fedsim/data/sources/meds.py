@@ -1,5 +1,6 @@
 """MEDS, the Medical Event Data Standard: a label file's predictions, each from the hours that precede it."""
 
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -8,10 +9,11 @@ from pydantic import Field
 from fedsim.core.errors import FedsimError
 from fedsim.core.schema import Schema
 from fedsim.core.settings import find_spelling
-from fedsim.data.reading.cells import as_code, complaint, first_reason, quoted
+from fedsim.data.reading.cells import NAME_THE_ZONE, as_code, complaint, first_reason, quoted
+from fedsim.data.reading.conventions import conventions
 from fedsim.data.reading.declared import DECIMALS, MAX_FEATURES, DeclaredFeature, Words, category_index
 from fedsim.data.reading.groupings import CALENDAR, require_calendar_time
-from fedsim.data.reading.header import read_layout
+from fedsim.data.reading.header import Layout, read_layout
 from fedsim.data.reading.tables import Columns, file_literal, first_row, require_keys, scan
 from fedsim.data.source import RANDOM, Extract, Grouping, Origin, Source
 from fedsim.data.sources.mimic_items import AGE, SEX
@@ -20,6 +22,9 @@ if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
 _SPLITS = {"train": "train", "tuning": "validation", "held_out": "test"}
+_EVENT_COLUMNS, _VALUE_COLUMNS = ("subject_id", "time", "code"), ("numeric_value", "text_value")
+_LABEL_KEY = "subject_id", "prediction_time"
+_SAMPLE_ROWS = 2_000
 _BIRTH, _DEATH = ((code, f"{code}//*") for code in ("MEDS_BIRTH", "MEDS_DEATH"))
 
 
@@ -63,6 +68,7 @@ class Meds(Source):
     def read(self, database: "DuckDBPyConnection", labelled: bool) -> Extract:
         self._view_events(database)
         groups = self._read_labels(database, labelled)
+        self._require_times_of_day(database)
         own_splits = labelled and self.use_splits
         self._read_splits(database, self._split_files() if own_splits else [])
         rules = {"no event in the data files": "NOT coalesce(recorded, false)"}
@@ -100,27 +106,70 @@ class Meds(Source):
         )
 
     def _view_events(self, database: "DuckDBPyConnection") -> None:
-        needs_text = any(feature.categories for feature in self.features.values())
-        columns = ["subject_id", "time", "code", "numeric_value", *(["text_value"] if needs_text else [])]
-        shards = self._shards()
+        """The shards are too large to pass through text, as other tables do."""
+        shards = [read_layout(shard, _EVENT_COLUMNS) for shard in self._shards()]
+        zoned = {
+            self._has_offsets(read_layout(path, _LABEL_KEY), _LABEL_KEY[1]): path
+            for path in self._label_files()
+        }
+        alike: dict[tuple[str, str], list[str]] = {}
         for shard in shards:
-            read_layout(shard, columns).require(columns)
-        database.execute(f"""CREATE VIEW events AS
-            SELECT subject_id::BIGINT AS subject_id, time::TIMESTAMP AS time, code::VARCHAR AS code,
-                numeric_value::DOUBLE AS number, {"text_value" if needs_text else "NULL"}::VARCHAR AS text
-            FROM read_parquet([{", ".join(map(file_literal, shards))}], union_by_name = true,
-                hive_partitioning = false)""")
+            shard.require(_EVENT_COLUMNS)
+            offsets, stored = self._has_offsets(shard, "time"), str(shard.types[shard.position("time")])
+            if offsets is not None and not re.search("timestamp|date|string", stored):
+                raise FedsimError(
+                    f"{shard.path}: time holds numbers of no known unit. Store it as timestamps."
+                )
+            time = "time::TIMESTAMPTZ::TIMESTAMP"
+            if offsets is False and self.spelling.time_zone:
+                time = f"timezone({quoted(self.spelling.time_zone)}, time::TIMESTAMP)::TIMESTAMP"
+            zoned.setdefault(offsets, shard.path)
+            # By way of text, 0.21 in single precision stays 0.21, and within a range that begins there.
+            number, text = (f"{name}::VARCHAR" if shard.has(name) else "NULL" for name in _VALUE_COLUMNS)
+            columns = f"{time} AS time, {number}::DOUBLE AS number, {text}::VARCHAR AS text"
+            alike.setdefault((columns, str(shard.types)), []).append(file_literal(shard.path))
+        if {True, False} <= set(zoned) and self.spelling.time_zone is None:
+            raise FedsimError(
+                f"{zoned[True]} has times with a zone, and {zoned[False]} without. {NAME_THE_ZONE}."
+            )
+        parts = [
+            f"""SELECT subject_id::BIGINT AS subject_id, code::VARCHAR AS code, {columns}
+                FROM read_parquet([{", ".join(files)}], union_by_name = true, hive_partitioning = false)"""
+            for (columns, _), files in alike.items()
+        ]
+        database.execute(f"CREATE VIEW events AS {' UNION ALL '.join(parts)}")
+
+    def _has_offsets(self, layout: Layout, column: str) -> bool | None:
+        """None if the file's first rows have no time that would show it."""
+        layout.require([column])
+        position = layout.position(column)
+        if layout.types and str(stored := layout.types[position]).startswith("timestamp"):
+            return stored.tz is not None
+        if not layout.sample([position], _SAMPLE_ROWS)[position] - {""}:
+            return None
+        return conventions(layout, [(column, "time")], self.spelling, _SAMPLE_ROWS)[0].offsets
+
+    def _require_times_of_day(self, database: "DuckDBPyConnection") -> None:
+        """A prediction within a day would see all of that day's events."""
+        event, prediction = (f"{self.spelling.local(name)}::TIME" for name in ("time", "prediction_time"))
+        if first_row(database, f"FROM labels WHERE {prediction} > '00:00' AND {prediction} < '23:59'") and (
+            not database.execute(f"FROM events WHERE {event} <> '00:00' LIMIT 1").fetchone()
+        ):
+            raise FedsimError(
+                f"{self.folder / 'data'}: the events have no time of day, so a prediction would see later "
+                "ones of its own day. Export them with their times, or predict at 23:59."
+            )
 
     def _read_labels(self, database: "DuckDBPyConnection", labelled: bool) -> dict[str, Grouping]:
         """Makes `labels`, with a column for each grouping that the scenario names."""
         columns: Columns = {"subject_id": "integer", "prediction_time": "time", "boolean_value": "text"}
         paths, groupings, selected = self._label_files(), {}, []
         names = [name for name in self.named_groupings if labelled and not find_spelling(name, [RANDOM])]
-        dated = False
+        dated, local_time = False, self.spelling.local("prediction_time")
         for index, name in enumerate(names):
             alias, part = f"group_{index}", find_spelling(name, CALENDAR)
             if part and not read_layout(paths[0], columns).has(name):
-                selected.append(f", {CALENDAR[part].format('prediction_time')} AS {alias}")
+                selected.append(f", {CALENDAR[part].format(local_time)} AS {alias}")
                 groupings[name] = Grouping(
                     f"the {part} of the prediction", as_periods=self.origin, column=alias
                 )
@@ -133,7 +182,7 @@ class Meds(Source):
         optional = [] if labelled else ["boolean_value"]
         parts = [
             f"""SELECT subject_id, prediction_time {"".join(selected)},
-                subject_id || '/' || strftime(prediction_time, '%Y-%m-%d %H:%M:%S') AS stay,
+                subject_id || '/' || prediction_time AS stay,
                 CASE WHEN boolean_value NOT NULL THEN coalesce({label},
                     {complaint(path, "boolean_value", "boolean_value", "is not true or false. Correct it")})
                 END AS label

@@ -21,7 +21,7 @@ CARE_UNITS = Grouping("the first care units of one hospital, standing in for hos
 MEASUREMENT: Columns = {
     "hadm_id": "integer",
     "itemid": "integer",
-    "charttime": "time",
+    "charttime": "moment",
     "value": "verbatim",
     "valuenum": "reading",
 }
@@ -79,8 +79,8 @@ class Mimic(Source):
                 "hadm_id": "integer",
                 "first_careunit": "text",
                 "last_careunit": "text",
-                "intime": "time",
-                "outtime": "time",
+                "intime": "moment",
+                "outtime": "moment",
                 **icu_stays,
             },
         }
@@ -123,8 +123,8 @@ class Mimic(Source):
                 least(
                     min(coalesce(deathtime, CASE WHEN died_here THEN dischtime END))
                         OVER (PARTITION BY admitted_patient),
-                    -- A date of death without a time is certain only once that day is over.
-                    CASE WHEN dod = dod::DATE THEN dod + INTERVAL 1 DAY ELSE dod END) AS dead_since
+                    -- The date of death has no time, so it is certain only once that day is over.
+                    dod + INTERVAL 1 DAY) AS dead_since
             FROM numbered WINDOW together AS (PARTITION BY admitted_patient, number)""")
 
     def select_stays(

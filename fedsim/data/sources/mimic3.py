@@ -48,7 +48,7 @@ class Mimic3(Mimic):
 
     death_columns = ("deathtime", "dod")
     died_in_admission = """hospital_expire_flag = 1 OR deathtime NOT NULL
-        OR dod BETWEEN admittime::DATE AND dischtime"""
+        OR (dod + INTERVAL 1 DAY > admittime AND dod <= dischtime)"""
 
     def located(self) -> Self:
         if self.path is not None or self.synthetic is None:

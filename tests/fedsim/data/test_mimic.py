@@ -1,4 +1,6 @@
 import gzip
+import re
+from datetime import UTC, datetime, timedelta, timezone
 
 import numpy as np
 import pytest
@@ -117,6 +119,22 @@ def test_the_order_of_rows_the_case_of_headers_and_gzip_change_nothing(mimic3):
         path.with_suffix(".csv.gz").write_bytes(gzip.compress(f"{header.upper()}\n{rows}".encode()))
         path.unlink()
     assert mimic3.prepare().description.fingerprint == expected
+
+
+def test_times_with_offsets_are_the_same_moments_and_bare_dates_are_refused(mimic4):
+    random = np.random.default_rng(0)
+    mimic4.stay(1)
+    for minute in random.integers(-200, 3_100, 50).tolist():
+        mimic4.chart(1, 211, minute / 60, 60 + minute % 40)
+    expected = mimic4.save().prepare().description.fingerprint
+    for row in (*mimic4.charted, *mimic4.stays, *mimic4.admissions.values()):
+        for name, cell in row.items():
+            if isinstance(cell, datetime):
+                zone = timezone(timedelta(minutes=30 * int(random.integers(-20, 20))))
+                row[name] = cell.replace(tzinfo=UTC).astimezone(zone)
+    assert mimic4.save().prepare().description.fingerprint == expected
+    mimic4.charted = [row | {"charttime": row["charttime"].date()} for row in mimic4.charted]
+    assert re.search("CHARTEVENTS.csv.* charttime.* has no time of day", mimic4.save().refusal())
 
 
 def test_years_are_dealt_within_the_real_eras_and_called_simulated(mimic3):

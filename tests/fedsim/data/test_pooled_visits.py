@@ -54,7 +54,7 @@ def test_only_a_pooled_arm_learns_from_a_visit_elsewhere_and_its_saved_model_doe
     pd.concat([first.assign(ill=random.integers(2, size=400)), second]).to_csv(tmp_path / "visits.csv")
     data = {"source": "tables", "path": "visits.csv", "patient": "id", "time": "day", "label": "ill"}
     arms = {scope: {"scope": scope, "model": "logistic"} for scope in ("centralized", "federated")}
-    scenario = {"data": data | {"sites": {"by": "site"}, "features": ["marker"]}, "arms": arms}
+    scenario = {"data": data | {"sites": {"by": "site"}, "features": ["marker"]}, "arms": arms, "seeds": [0]}
     (tmp_path / "study.yaml").write_text(yaml.safe_dump(scenario))
     fedsim.run(tmp_path / "study.yaml", out=tmp_path / "run", jobs=1, quiet=True)
     for arm, informed in (("centralized", True), ("federated", False)):
