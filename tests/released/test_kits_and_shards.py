@@ -99,3 +99,11 @@ def test_the_coordinator_adds_and_revokes_sites(shell):
     enrolled = shell("fedsim federation revoke kits --site South")
     assert "East, North" in enrolled and "West" not in enrolled
     assert Path("kits/East/coordinator.crt").read_bytes() == Path("kits/North/coordinator.crt").read_bytes()
+
+
+def test_an_old_audit_log_is_summed_up(shell):
+    entries = [json.loads(line) for line in Path("kits/North/work/audit.jsonl").read_text().splitlines()]
+    sizes = [entry["bytes"] for entry in entries if entry["kind"] == "train.round"]
+    summary = " ".join(shell("fedsim audit --kit kits/North").split())
+    assert f"{len(sizes)} {sum(sizes):,} {max(sizes):,} Model weights" in summary
+    assert "No approval is on record" in summary

@@ -81,12 +81,15 @@ def show(study: Participation, tell: Callable[[str], None]) -> list[str]:
 
 
 def _what_is_read(study: Participation) -> list[str]:
-    notes = study.introduction.provenance.notes
+    source, task = (
+        study.introduction.provenance.notes.get("data", "its data"),
+        study.proposal.data.get("task"),
+    )
     return [
-        f"{study.stays:,} stays from {study.policy.data}",
+        f"{study.stays:,} stays from {study.policy.data} ({source})",
+        f"each stay's outcome{f', {task}' if task else ''}",
         f"the columns {', '.join(study.columns)}",
         f"the periods {', '.join(study.introduction.periods)}",
-        *([f"source: {notes['data']}"] if "data" in notes else []),
     ]
 
 

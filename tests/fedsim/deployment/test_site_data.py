@@ -7,7 +7,9 @@ from fedsim.data.cohort import Provenance, open_cohort
 from fedsim.deployment.coordinator.agreement import agree, objection
 from fedsim.deployment.hospital.site_data import cohort_folder
 from fedsim.deployment.kits.policy import Policy
-from fedsim.protocol.handshake import Introduction, Offer
+from fedsim.deployment.kits.shards import split_data
+from fedsim.protocol.handshake import Introduction, Offer, Proposal
+from fedsim.study.scenario import load_scenario
 
 
 def offer_for(consortium, files=(), data=None, **changes):
@@ -125,3 +127,13 @@ def test_the_handshake_compares_the_sites():
     assert objection(study, north) is None
     assert "pulse" in objection(study, introduction(("1",), unit="Hz"))
     assert "period 3" in objection(study, introduction(("3",)))
+
+
+def test_a_built_in_sources_columns_are_its_features(tmp_path):
+    scenario = load_scenario("mimic3_yearly", None, ["federated-replay"], {"data.synthetic.patients": 60})
+    site, (shard, _) = next(iter(split_data(scenario.data, tmp_path / "shards").items()))
+    offer = Offer(site=site, proposal=Proposal.of(scenario, "0" * 16))
+    *others, last = (feature.name for feature in open_cohort(shard).description.features.features)
+    assert cohort_folder(Policy(data=shard, columns=[*others, last]), offer) == shard
+    with pytest.raises(FedsimError, match=f"The study reads {last}, which"):
+        cohort_folder(Policy(data=shard, columns=others), offer)
