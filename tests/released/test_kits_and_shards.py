@@ -103,7 +103,9 @@ def test_the_coordinator_adds_and_revokes_sites(shell):
 
 def test_an_old_audit_log_is_summed_up(shell):
     entries = [json.loads(line) for line in Path("kits/North/work/audit.jsonl").read_text().splitlines()]
-    sizes = [entry["bytes"] for entry in entries if entry["kind"] == "train.round"]
     summary = " ".join(shell("fedsim audit --kit kits/North").split())
-    assert f"{len(sizes)} {sum(sizes):,} {max(sizes):,} Model weights" in summary
+    rounds = pd.DataFrame(entries).query("kind == 'train.round'").groupby("study")["bytes"]
+    assert len(rounds)
+    for _study, sizes in rounds:
+        assert f"{len(sizes)} {sizes.sum():,} {sizes.max():,} Model weights" in summary
     assert "No approval is on record" in summary

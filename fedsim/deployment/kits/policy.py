@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from fedsim.core.errors import FedsimError
 from fedsim.core.settings import Settings, plain_spelling
@@ -35,6 +35,13 @@ class Policy(Settings):
     out: Path = Path("work")
     data: Path | None = None
     files: dict[str, Path] = Field(default={})
+
+    @field_validator("columns")
+    @classmethod
+    def _is_not_blank(cls, columns: tuple[str, ...] | None) -> tuple[str, ...]:
+        if columns is None:
+            raise ValueError("list the columns that may be read, or remove this key to allow any.")
+        return columns
 
     @property
     def data_path(self) -> Path:

@@ -77,6 +77,7 @@ def test_a_revoked_site_can_get_a_new_key(consortium):
         ("site.json", lambda path: path.write_text(json.dumps({"format_version": 1})), "is damaged"),
         ("site.json", lambda path: path.write_text(json.dumps({"format_version": 2})), "has format 2"),
         ("policy.yaml", lambda path: path.write_text("device: cpu\nmin_cel: 3"), "line 2: min_cel"),
+        ("policy.yaml", lambda path: path.write_text("columns:"), "line 1: columns"),
         ("policy.yaml", lambda path: path.write_text("min_cell: 0"), "line 1: min_cell"),
     ],
 )
