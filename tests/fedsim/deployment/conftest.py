@@ -121,8 +121,10 @@ class Consortium:
         return process
 
     def finish(self, *processes):
+        """Fails with the first that fails, for which the others would wait."""
+        self.until(lambda: any(codes := [each.poll() for each in processes]) or None not in codes)
         for process in processes:
-            assert process.wait(PATIENCE) == 0, process.output()
+            assert not process.returncode, process.output()
 
     def until(self, condition):
         deadline = time.monotonic() + PATIENCE
