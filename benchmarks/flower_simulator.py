@@ -117,6 +117,7 @@ def main() -> None:
                 "sites": {"by": "random", "count": options.sites},
             },
             "training": dict.fromkeys(("rounds", "fixed_rounds", "patience"), options.rounds),
+            "seeds": [0],
             "arms": {"federated": {"model": {"preset": options.preset}, "strategy": "fedavg"}},
         }
         (folder / "study.yaml").write_text(yaml.safe_dump(study))

@@ -3,7 +3,7 @@
 #
 #   fedsim run challenge2012_icus --data FOLDER   (holding set-a/, set-b/ and Outcomes-*.txt)
 description: Four ICUs, all data at once
-seeds: [0]
+seeds: [0, 1, 2]
 min_cell: 5
 
 data:
@@ -16,5 +16,7 @@ arms:
   centralized-logistic: {scope: centralized, model: logistic}
   centralized-lightgbm: {scope: centralized, model: lightgbm}
   local: {scope: local}
+  local-logistic: {scope: local, model: logistic}
+  local-lightgbm: {scope: local, model: lightgbm}
   federated: {scope: federated}
   federated-logistic: {scope: federated, model: logistic}

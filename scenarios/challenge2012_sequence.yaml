@@ -3,7 +3,7 @@
 #
 #   fedsim run challenge2012_sequence --data FOLDER   (holding set-a/, set-b/ and Outcomes-*.txt)
 description: ICU types arriving in turn
-seeds: [0]
+seeds: [0, 1, 2]
 min_cell: 5
 
 data:
@@ -17,3 +17,8 @@ arms:
   federated-buffer: {arrival: incremental, memory: buffer}
   federated-replay: {arrival: incremental, memory: replay}
   federated-cumulative: {arrival: incremental, memory: cumulative}
+  # The alternatives, with all data at once.
+  centralized-logistic: {scope: centralized, model: logistic}
+  centralized-lightgbm: {scope: centralized, model: lightgbm}
+  local-logistic: {scope: local, model: logistic}
+  local-lightgbm: {scope: local, model: lightgbm}

@@ -3,7 +3,7 @@
 #   fedsim data fetch challenge-2019 FOLDER
 #   fedsim run challenge2019_hospitals --data FOLDER
 description: Sepsis at two hospital systems
-seeds: [0]
+seeds: [0, 1, 2]
 min_cell: 5
 
 data:
@@ -15,5 +15,7 @@ arms:
   centralized-logistic: {scope: centralized, model: logistic}
   centralized-lightgbm: {scope: centralized, model: lightgbm}
   local: {scope: local}
+  local-logistic: {scope: local, model: logistic}
+  local-lightgbm: {scope: local, model: lightgbm}
   federated: {scope: federated}
   federated-logistic: {scope: federated, model: logistic}

@@ -3,7 +3,7 @@
 #   fedsim data fetch eicu-demo FOLDER
 #   fedsim run eicu_hospitals --data FOLDER
 description: Real hospitals across two years
-seeds: [0]
+seeds: [0, 1, 2]
 min_cell: 5
 
 data:
@@ -17,6 +17,8 @@ arms:
   centralized-logistic: {scope: centralized, model: logistic}
   centralized-lightgbm: {scope: centralized, model: lightgbm}
   local: {scope: local}
+  local-logistic: {scope: local, model: logistic}
+  local-lightgbm: {scope: local, model: lightgbm}
   federated: {scope: federated}
   federated-logistic: {scope: federated, model: logistic}
   # Period by period.

@@ -6,7 +6,7 @@
 # Public MIMIC-III has no real years, so they are invented within its two real eras.
 # docs/papers.md says how to read the paper's tables from the results.
 description: HRP-OG, its variants and its baselines, year by year
-seeds: [0]
+seeds: [0, 1, 2]
 min_cell: 5
 
 data:

@@ -3,7 +3,7 @@
 #
 #   fedsim run ist_hospitals --data IST_corrected.csv
 description: Hundreds of real hospitals across six years
-seeds: [0]
+seeds: [0, 1, 2]
 min_cell: 5
 
 data:
@@ -16,6 +16,7 @@ arms:
   centralized-logistic: {scope: centralized, model: logistic}
   centralized-lightgbm: {scope: centralized, model: lightgbm}
   local-logistic: {scope: local, model: logistic}
+  local-lightgbm: {scope: local, model: lightgbm}
   federated: {scope: federated}
   federated-logistic: {scope: federated, model: logistic}
   # Year by year.

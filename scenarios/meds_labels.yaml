@@ -3,7 +3,7 @@
 #
 #   fedsim run meds_labels --data FOLDER   (holding data/, metadata/ and labels/)
 description: A MEDS label file's task
-seeds: [0]
+seeds: [0, 1, 2]
 min_cell: 5
 
 data:
@@ -26,5 +26,7 @@ arms:
   centralized-logistic: {scope: centralized, model: logistic}
   centralized-lightgbm: {scope: centralized, model: lightgbm}
   local: {scope: local}
+  local-logistic: {scope: local, model: logistic}
+  local-lightgbm: {scope: local, model: lightgbm}
   federated: {scope: federated}
   federated-logistic: {scope: federated, model: logistic}

@@ -22,6 +22,8 @@ arms:
   centralized-logistic: {scope: centralized, model: logistic}
   centralized-lightgbm: {scope: centralized, model: lightgbm}
   local: {scope: local}
+  local-logistic: {scope: local, model: logistic}
+  local-lightgbm: {scope: local, model: lightgbm}
   federated: {scope: federated}
   # One arm per memory.
   federated-frozen: {arrival: incremental, memory: frozen}

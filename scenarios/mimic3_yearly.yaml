@@ -6,7 +6,7 @@
 # Public MIMIC-III has one hospital and no real years: care units stand in for hospitals, and the
 # years are invented within its two real eras. To publish from MIMIC-III, use mimic3_eras.
 description: Hospitals learn together, year by year
-seeds: [0]
+seeds: [0]  # for a quick first run. The luck of training is measured with [0, 1, 2]
 min_cell: 5  # no sum or count over fewer patients leaves a hospital
 
 data:
@@ -21,6 +21,8 @@ arms:
   centralized: {scope: centralized}
   centralized-logistic: {scope: centralized, model: logistic}
   centralized-lightgbm: {scope: centralized, model: lightgbm}
+  local-logistic: {scope: local, model: logistic}
+  local-lightgbm: {scope: local, model: lightgbm}
   federated: {scope: federated}
   # Year by year. Replay rehearses generated features, so no past record is trained on again.
   federated-finetune: {scope: federated, arrival: incremental, memory: finetune}

@@ -6,7 +6,7 @@
 # Blood pressure and medication define the label, so no bp_ or other htn_ column is a feature.
 # The survey weights are not used: scores describe this sample, not the US population.
 description: Hypertension across ten survey cycles
-seeds: [0]
+seeds: [0, 1, 2]
 min_cell: 5
 
 data:
@@ -45,6 +45,8 @@ arms:
   centralized-logistic: {scope: centralized, model: logistic}
   centralized-lightgbm: {scope: centralized, model: lightgbm}
   local: {scope: local}
+  local-logistic: {scope: local, model: logistic}
+  local-lightgbm: {scope: local, model: lightgbm}
   federated: {scope: federated}
   federated-logistic: {scope: federated, model: logistic}
   # Period by period.

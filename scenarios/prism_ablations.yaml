@@ -3,7 +3,7 @@
 #
 #   fedsim run prism_ablations --data FOLDER   (holding set-a/ and Outcomes-a.txt)
 description: PRISM without each of its parts, and with less data
-seeds: [0]  # the differences are small: use several before drawing a conclusion
+seeds: [0, 1, 2]
 min_cell: 5
 
 data:

@@ -90,7 +90,7 @@ def draw_cohort(count=360, sites=("A", "B"), periods=("1", "2", "3"), seed=0):
 def assignment_for(folder: Path, cohort, arm, name="arm", **top_level):
     (folder / "cohort").mkdir(parents=True)
     cohort.save(folder / "cohort")
-    content = {"data": {"source": "mimic3"}, "training": QUICK, "arms": {name: arm}} | top_level
+    content = {"seeds": [0], "data": {"source": "mimic3"}, "training": QUICK, "arms": {name: arm}} | top_level
     (folder / "study.yaml").write_text(yaml.safe_dump(content))
     (job,) = plan_jobs(load_scenario(folder / "study.yaml"), cohort.description, folder / "out")
     return Assignment(job=job, cohort=folder / "cohort", device="cpu")

@@ -82,14 +82,14 @@ def write_json(path: Path, content: Mapping[str, Any]) -> None:
     write_file(path, (json.dumps(content, indent=2, allow_nan=False) + "\n").encode(), shared=True)
 
 
-def read_json(path: Path, format_version: int) -> dict[str, Any]:
-    """A stored JSON object, refused if it has another format version."""
+def read_json(path: Path, format_version: int, oldest: int | None = None) -> dict[str, Any]:
+    """A stored JSON object, refused unless it has this format version, or one from `oldest` up to it."""
     try:
         content: dict[str, Any] = json.loads(path.read_bytes())
         found = content["format_version"]
     except (ValueError, KeyError, TypeError):
         raise FedsimError(f"{path} is damaged or was not written by fedsim. Use another folder.") from None
-    if found != format_version:
+    if found not in range(oldest or format_version, format_version + 1):
         raise FedsimError(
             f"{path} has format {found}, and this fedsim reads {format_version}. Upgrade fedsim."
         )

@@ -33,15 +33,23 @@ def precision_recall(histogram: Histogram) -> Points:
 
 
 def calibration(histogram: Histogram, smallest_group: int) -> Points:
-    """Mean risk and outcome rate in groups of equal size. Stays with one risk stay in one group."""
+    """Mean risk and outcome rate in groups of equal size. Stays with one risk stay in one group.
+
+    A group with too few of either outcome joins the next.
+    """
     stays = histogram.negatives + histogram.positives
-    count = min(_RISK_GROUPS, max(1, histogram.size // max(smallest_group, _STAYS_PER_RISK_GROUP)))
+    count = min(_RISK_GROUPS, max(1, histogram.size // _STAYS_PER_RISK_GROUP))
     group = (stays.cumsum() - stays) * count // histogram.size
-    size, risk, events = (
-        np.bincount(group, part) for part in (stays, stays * expit(histogram.log_odds), histogram.positives)
-    )
-    shown = size >= smallest_group
-    return list(zip(risk[shown] / size[shown], events[shown] / size[shown], strict=True))
+    parts = histogram.negatives, histogram.positives, stays * expit(histogram.log_odds)
+    shown, waiting = [], np.zeros(3)
+    for sums in np.column_stack([np.bincount(group, part) for part in parts]):
+        waiting = waiting + sums
+        if waiting[:2].min() >= smallest_group:
+            shown.append(waiting)
+            waiting = np.zeros(3)
+    if shown:
+        shown[-1] += waiting
+    return [(risk / (others + events), events / (others + events)) for others, events, risk in shown]
 
 
 def curves(run: FinishedRun) -> Iterator[Block]:

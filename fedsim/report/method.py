@@ -19,7 +19,7 @@ def cost(run: FinishedRun) -> Iterator[Block]:
     def mean(arm: str, part: str) -> float:
         return float(sum(stage[part] for log in logs[arm] for stage in log["stages"]) / len(run.seeds))
 
-    scopes = dict(zip(run.chosen["arm"], run.chosen["scope"], strict=True))
+    scopes = dict(zip(run.results.chosen["arm"], run.results.chosen["scope"], strict=True))
     logs = {arm: [read_log(run.results.folder, arm, seed) for seed in run.seeds] for arm in scopes}
     panels = {"Seconds": [mean(arm, "seconds") for arm in scopes]}
     if "federated" in scopes.values():

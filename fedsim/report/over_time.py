@@ -20,7 +20,7 @@ _DECISIONS = {True: ("updated", tint(RED, _DEEPEST_TINT)), False: ("kept", tint(
 
 def _pooled_aurocs(run: FinishedRun) -> pd.DataFrame:
     metrics = run.results.metrics
-    return run.showable(metrics[(metrics["site"] == ALL) & (metrics["metric"] == "auroc")], of_each_outcome=2)
+    return run.showable(metrics[(metrics["site"] == ALL) & (metrics["metric"] == "auroc")])
 
 
 def _matrices(run: FinishedRun) -> dict[str, dict[tuple[str, str], float]]:
@@ -93,15 +93,17 @@ def forgetting(run: FinishedRun) -> Iterator[Block]:
 
 def drift(run: FinishedRun) -> Iterator[Block]:
     periods, aurocs = run.periods, _pooled_aurocs(run)
-    counts = (
-        aurocs[aurocs["period"].isin(periods)].groupby("period")[["n", "events"]].first().reindex(periods)
-    )
+    whole = aurocs[aurocs["period"].isin(periods) & aurocs["arm"].isin(run.on_all_patients[:1])]
+    final = whole[whole["trained_through"] == periods[-1]].drop_duplicates("period")
+    counts = run.countable(final, *run.total).set_index("period").reindex(periods)
     if len(periods) < 2 or counts["n"].isna().all():
         return
     gates = {arm: decisions for arm in run.incremental if len(decisions := _gate_decisions(run, arm))}
     rates = {"observed rate": list(enumerate(counts["events"] / counts["n"]))}
     caption = "The outcome's rate in each period."
-    if arm := next((arm for arm in run.by_interest if arm in run.incremental), None):
+    if counts["n"].isna().any():
+        caption += " A gap has too few events, or would give such a period away by subtraction."
+    if arm := next((arm for arm in run.on_all_patients if arm in run.incremental), None):
         risks = run.pooled(arm).first_risks().where(counts["n"].notna())
         rates["expected by the first model"] = list(enumerate(risks))
         caption += (

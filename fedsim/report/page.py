@@ -5,16 +5,18 @@ from pathlib import Path
 import jinja2
 
 from fedsim.core.storage import write_file
-from fedsim.report import curves, exports, method, over_time, prism, scores
+from fedsim.report import curves, exports, hospitals, method, over_time, prism, scores
 from fedsim.report.finished_run import FinishedRun
-from fedsim.results.verdicts import caveats, findings
+from fedsim.results.caveats import caveats
 from fedsim.results.wording import origin_text
 from fedsim.study.job_folder import REPORT_FILE
 
 # A section that yields nothing is left out.
 _SECTIONS = {
     "Arms compared": scores.arms_compared,
-    "Gain per hospital": scores.gain_per_hospital,
+    "By hospital size": hospitals.by_size,
+    "Gain per hospital": hospitals.gain_per_hospital,
+    "Held-out hospitals": hospitals.held_out,
     "Score over time": over_time.score_over_time,
     "Forgetting": over_time.forgetting,
     "Curves": curves.curves,
@@ -42,7 +44,7 @@ def write_report(folder: Path) -> Path:
     page = templates.get_template("page.html").render(
         record=run.record,
         origin=f"{origin_text(run.record.provenance).capitalize()}.",
-        findings=findings(run.results),
+        findings=run.findings.answers(),
         caveats=caveats(run.results, run.record),
         sections={title: blocks for title, section in _SECTIONS.items() if (blocks := list(section(run)))},
         exports={"md": ("Markdown", exports.markdown), "tex": ("LaTeX", exports.latex)},

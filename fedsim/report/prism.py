@@ -28,13 +28,13 @@ def prism_explained(run: FinishedRun) -> Iterator[Block]:
     schema = run.record.cohort.features
     features = [feature.name for feature in schema.features]
     yield (
-        f"The final model of {arm}, at the last step of {counted(explanation['stays'], 'test stay')}. "
+        f"The final model of {arm}, at the last step of the test stays. "
         f"These figures describe the model, not what causes the outcome.{run.first_seed_note}"
     )
     if len(features) == len(explanation["presence"]):  # a variant on other data may have other features
         yield from _attention(explanation, features)
         yield _by_feature(explanation, features, len(schema.series))
-    yield from _prototypes(explanation, run.smallest_group)
+    yield from _prototypes(explanation, run)
 
 
 def _attention(explanation: dict[str, Any], features: list[str]) -> Iterator[Block]:
@@ -93,46 +93,57 @@ def _by_feature(explanation: dict[str, Any], features: list[str], series: int) -
     return Figure("features", caption, bars([features[index] for index in order], ordered, ".3f"))
 
 
-def _prototypes(explanation: dict[str, Any], smallest_group: int) -> Iterator[Block]:
+def _prototypes(explanation: dict[str, Any], run: FinishedRun) -> Iterator[Block]:
+    smallest_group = run.smallest_group
     members = pd.DataFrame(explanation["members"], columns=["site", "prototype", "stays", "events"]).dropna()
     members = members[members["stays"] >= smallest_group].astype({"prototype": int})
-    if members["prototype"].nunique() < 2:
-        if explanation["centres"]:
-            yield f"Prototypes are shown once two of them have {smallest_group} test patients at a hospital."
-        return
+    members = members[~members["site"].isin(run.findings.held_out_rows()["group"])]
     totals = members.groupby("prototype")[["stays", "events"]].sum()
+    totals = totals.loc[run.countable(totals.rename(columns={"stays": "n"}), *run.total).index]
+    if len(totals) < 2:
+        if explanation["centres"]:
+            yield f"Prototypes are shown once two of them have {smallest_group} test stays of each outcome."
+        return
     totals["rate"] = totals["events"] / totals["stays"]
     largest = totals.nlargest(_PROTOTYPES_SHOWN, "stays").sort_values("rate", ascending=False)
     yield (
         f"The model has {counted(len(explanation['centres']), 'prototype')}, and each stay belongs to its "
-        f"nearest. A hospital withholds groups of fewer than {smallest_group} patients, which leaves "
-        f"{totals['stays'].sum():,} of the {explanation['stays']:,} stays, in {len(totals)} of them."
+        f"nearest. A hospital withholds groups of fewer than {smallest_group} patients, and a prototype "
+        f"needs as many of each outcome. That leaves {totals['stays'].sum():,} stays, in {len(totals)} of "
+        "them."
     )
     yield Figure(
         "prototype-map",
         "Prototypes on their first two principal components. Area is stays, and colour is outcome rate.",
         _map(np.array(explanation["centres"]), totals, largest.index),
     )
-    by_site = members.pivot_table("stays", "prototype", "site", "sum").reindex(largest.index)
-    sites = sorted(by_site.sum().nlargest(_HOSPITALS_SHOWN).index)
-    shares = by_site[sites].div(largest["stays"], axis=0).to_numpy()
-    tiles = {
-        (row, column): Tile(PALE) if np.isnan(share) else Tile(tint(BLUE, 0.7 * share), *[f"{share:.0%}"] * 2)
-        for (row, column), share in np.ndenumerate(shares)
-    }
-    names = [f"prototype {prototype}" for prototype in largest.index]
-    yield Figure(
-        "prototype-hospitals",
-        "Each hospital's share of the largest prototypes' stays."
-        + (f" The {len(sites)} hospitals with the most." if len(sites) < by_site.shape[1] else ""),
-        heatmap("Share by hospital", names, sites, tiles, {"none, or withheld": PALE}, HALF_WIDTH),
-    )
+    # Among the counted hospitals only, since another's share would be what is left of 100%.
+    yield from _by_hospital(members[members["site"].isin(run.counted_hospitals)], largest.index)
     rows = [
         [str(prototype), f"{stays:,}", f"{events:,}", f"{rate:.1%}"]
         for prototype, stays, events, rate in totals.sort_values("rate", ascending=False).itertuples()
     ]
     headings = ["Prototype", "Test stays", "With the outcome", "Outcome rate"]
     yield Table("prototypes", "Each prototype's size and outcome rate.", headings, rows, folded=True)
+
+
+def _by_hospital(members: pd.DataFrame, prototypes: "pd.Index[int]") -> Iterator[Block]:
+    if members["site"].nunique() < 2:
+        return
+    by_site = members.pivot_table("stays", "prototype", "site", "sum").reindex(prototypes)
+    sites = sorted(by_site.sum().nlargest(_HOSPITALS_SHOWN).index)
+    shares = by_site[sites].div(by_site.sum(axis=1), axis=0).to_numpy()
+    tiles = {
+        (row, column): Tile(PALE) if np.isnan(share) else Tile(tint(BLUE, 0.7 * share), *[f"{share:.0%}"] * 2)
+        for (row, column), share in np.ndenumerate(shares)
+    }
+    names = [f"prototype {prototype}" for prototype in prototypes]
+    yield Figure(
+        "prototype-hospitals",
+        "Each hospital's share of the largest prototypes' stays, among those whose counts are shown."
+        + (f" The {len(sites)} hospitals with the most." if len(sites) < by_site.shape[1] else ""),
+        heatmap("Share by hospital", names, sites, tiles, {"none, or withheld": PALE}, HALF_WIDTH),
+    )
 
 
 def _map(centres: Array, totals: pd.DataFrame, named: "pd.Index[int]") -> Canvas:

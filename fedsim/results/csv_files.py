@@ -7,7 +7,7 @@ import pandas as pd
 from fedsim.core.storage import write_file
 
 _FORMULA = r"('*[=+\-@\t\r])"
-_TEXT_COLUMNS = ("arm", "reference", "trained_through", "site", "period", "group")
+_TEXT_COLUMNS = ("arm", "reference", "trained_through", "site", "period", "group", "size")
 
 
 def write_csv(path: Path, table: pd.DataFrame, *, shared: bool = True) -> None:

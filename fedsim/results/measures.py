@@ -48,14 +48,13 @@ class Measures:
             values: Array = getattr(self, f"_{name}")()
         return np.where(self._unscored[:, None] | ~np.isfinite(values), np.nan, values)
 
-    def rarer_units(self) -> Array:
-        """How many units hold the rarer outcome: what an interval has to go on."""
+    def units(self) -> Array:
+        """[outcome, group]: how many units hold each outcome. The rarer is what an interval has to go on."""
         pairs = [
             np.unique((self._group * UNITS + self._unit)[stays > 0])
             for stays in (self._negatives, self._positives)
         ]
-        rarer: Array = np.min([np.bincount(pair // UNITS, minlength=self._count) for pair in pairs], axis=0)
-        return rarer
+        return np.array([np.bincount(pair // UNITS, minlength=self._count) for pair in pairs])
 
     def _plain_sum(self, per_row: Array) -> Array:
         return np.bincount(self._group, per_row, self._count)
@@ -128,10 +127,14 @@ class Measures:
     def _found(self) -> Array:
         return self._at_or_above(self._levels[2])
 
-    def _auroc(self) -> Array:
+    def pairs(self) -> tuple[Array, Array]:
+        """Of the pairs of stays with and without the outcome: those in the right order, and all."""
         _, negatives, positives = self._levels
-        outranked = self._by_group(negatives * (self._found - positives / 2))  # a tie counts half
-        auroc: Array = outranked / (self._by_group(negatives) * self._by_group(positives))
+        concordant = self._by_group(negatives * (self._found - positives / 2))  # a tie counts half
+        return concordant, self._by_group(negatives) * self._by_group(positives)
+
+    def _auroc(self) -> Array:
+        auroc: Array = np.divide(*self.pairs())
         return auroc
 
     def _auprc(self) -> Array:

@@ -1,5 +1,6 @@
 """A job's figures over all hospitals. Each is a function of sums over them, so none needs a patient's row."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from pathlib import Path
@@ -9,27 +10,50 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
+from fedsim.core.arrays import Array
+from fedsim.core.storage import read_json
 from fedsim.data.cohort import ALL
 from fedsim.metrics import BINS_PER_LOG_ODDS, UNSCORED, Histogram
-from fedsim.results.estimates import UNDEFINED, Estimate, Estimates, overall
+from fedsim.results.estimates import (
+    HELD_OUT_BAND,
+    NO_PAIRS,
+    UNDEFINED,
+    WITHIN,
+    Estimate,
+    Estimates,
+    PairCounts,
+    overall,
+    size_band,
+    unit_weights,
+)
 from fedsim.results.hospitals import HospitalFigures, hospital_figures
 from fedsim.results.measures import MEASURES, Measures
 from fedsim.results.score_rows import BY_GROUP, grouped, metric_rows, read_rows
-from fedsim.study.job_folder import JobFolder
+from fedsim.study.job_folder import JOB_FORMAT_VERSION, JobFolder
 from fedsim.study.record import RunRecord
 from fedsim.subgroups import KINDS
 
-VALIDATION = ("auroc", "log_loss")
+VALIDATION = (WITHIN, "auroc", "log_loss")
+
+Gaps = frozenset[tuple[str, str]]  # a period trained through, and a site that had no model after it
 
 
 class Pooled(Protocol):
-    """Replicates resample the same patients in every job, so that differences are paired."""
+    """Held-out hospitals and the job's own gaps count in no figure, and nor do the gaps given as `without`.
 
-    def estimates(self) -> Estimates:
+    Replicates resample the same patients in every job, so that differences are paired.
+    """
+
+    def gaps(self) -> Gaps: ...
+
+    def estimates(self, without: Gaps) -> Estimates:
         """`overall` MEASURES of the final model, and OVER_TIME for an arm that learns period by period."""
 
+    def pair_counts(self, without: Gaps) -> dict[int, PairCounts]:
+        """Of the final model, by each hospital's `size_band`. Those held out are HELD_OUT_BAND."""
+
     def subgroups(self) -> Estimates:
-        """BY_GROUP, for each sex and age band."""
+        """BY_GROUP, for each subgroup."""
 
     def metrics(self) -> pd.DataFrame:
         """The rows of metrics.csv for the site ALL."""
@@ -45,8 +69,7 @@ class Pooled(Protocol):
 
 
 def open_pooled(folder: Path, record: RunRecord, arm: str, seed: int) -> Pooled:
-    incremental = record.scenario.arms[arm].arrival == "incremental"
-    return PooledRows(JobFolder.of(folder, arm, seed), record.cohort.periods, incremental)
+    return PooledRows(folder, record, arm, seed)
 
 
 def open_hospitals(
@@ -63,18 +86,43 @@ def open_hospitals(
 class PooledRows:
     """From a job's files with a row for each stay."""
 
-    def __init__(self, job: JobFolder, periods: Sequence[str], incremental: bool) -> None:
-        self._job, self._periods, self._incremental = job, periods, incremental
+    def __init__(self, folder: Path, record: RunRecord, arm: str, seed: int) -> None:
+        self._job, self._periods = JobFolder.of(folder, arm, seed), record.cohort.periods
+        self._incremental = record.scenario.arms[arm].arrival == "incremental"
+        self._holds_out = functools.partial(record.scenario.holds_out, arm)
 
-    def _rows(self, trained_through: str | None = None) -> pd.DataFrame:
+    def _read(self) -> tuple[pd.DataFrame, pd.DataFrame]:
+        """The rows of the hospitals that take part, and of those held out."""
         rows = read_rows(self._job.scores)
-        return rows if trained_through is None else rows[rows["trained_through"] == trained_through]
+        outside = rows["site"].isin([site for site in rows["site"].unique() if self._holds_out(site)])
+        return rows[~outside], rows[outside]
 
-    def estimates(self) -> Estimates:
-        return pooled_estimates(self._rows(), self._periods, self._incremental)
+    def _rows(self, without: Gaps = frozenset()) -> pd.DataFrame:
+        rows, _ = self._read()
+        return rows[(rows["bin"] != UNSCORED) & ~_in_gaps(rows, "trained_through", without)]
+
+    def _final(self, rows: pd.DataFrame) -> pd.DataFrame:
+        return rows[rows["trained_through"] == self._periods[-1]]
+
+    def gaps(self) -> Gaps:
+        rows, _ = self._read()
+        unscored = rows[rows["bin"] == UNSCORED]
+        return frozenset(zip(unscored["trained_through"], unscored["site"], strict=True))
+
+    def estimates(self, without: Gaps) -> Estimates:
+        return pooled_estimates(self._rows(without), self._periods, self._incremental, without | self.gaps())
+
+    def pair_counts(self, without: Gaps) -> dict[int, PairCounts]:
+        bands: dict[int, PairCounts] = {}
+        for counts in _pair_counts(self._final(self._rows(without))):
+            bands[size_band(counts.n)] = bands.get(size_band(counts.n), NO_PAIRS) + counts
+        outside = self._final(self._read()[1])
+        if held_out := _pair_counts(outside[outside["bin"] != UNSCORED]):
+            bands[HELD_OUT_BAND] = sum(held_out, NO_PAIRS)
+        return bands
 
     def subgroups(self) -> Estimates:
-        final = self._rows(self._periods[-1])
+        final = self._final(self._rows())
         return {key: value for kind in KINDS for key, value in grouped(final, kind, BY_GROUP).items()}
 
     def metrics(self) -> pd.DataFrame:
@@ -85,29 +133,52 @@ class PooledRows:
         if rows.empty:
             return dict.fromkeys(VALIDATION, np.nan)
         measures = Measures(rows, np.zeros(len(rows), int))
-        return {score: measures.score(score).item() for score in VALIDATION}
+        concordant, pairs = read_json(self._job.log, JOB_FORMAT_VERSION).get("validation_pairs", (0, 0))
+        within = concordant / pairs if pairs else np.nan
+        return {WITHIN: within} | {score: measures.score(score).item() for score in VALIDATION[1:]}
 
     def histogram(self) -> Histogram:
-        return Histogram.from_table(
-            self._rows(self._periods[-1])[["bin", "negatives", "positives"]].to_numpy()
-        )
+        return Histogram.from_table(self._final(self._rows())[["bin", "negatives", "positives"]].to_numpy())
 
     def first_risks(self) -> "pd.Series[float]":
-        rows = self._rows(self._periods[0])
+        rows = self._rows()
+        rows = rows[rows["trained_through"] == self._periods[0]]
         stays = rows["negatives"] + rows["positives"]
-        risks = (stays * expit(rows["bin"] / BINS_PER_LOG_ODDS)).mask(rows["bin"] == UNSCORED)
-        means = risks.groupby(rows["period"]).sum(skipna=False) / stays.groupby(rows["period"]).sum()
+        risks = stays * expit(rows["bin"] / BINS_PER_LOG_ODDS)
+        means = risks.groupby(rows["period"]).sum() / stays.groupby(rows["period"]).sum()
         return pd.Series(means, list(self._periods), float)
 
 
-def pooled_estimates(scores: pd.DataFrame, periods: Sequence[str], incremental: bool) -> Estimates:
+def _in_gaps(rows: pd.DataFrame, period: str, gaps: Gaps) -> Array:
+    return pd.MultiIndex.from_frame(rows[[period, "site"]]).isin(gaps) if gaps else np.zeros(len(rows), bool)
+
+
+def _pair_counts(rows: pd.DataFrame) -> list[PairCounts]:
+    """Each hospital's."""
+    if rows.empty:
+        return []
+    measures = Measures(rows, pd.factorize(rows["site"])[0], unit_weights())
+    negatives, positives = measures.units() * measures.units().all(axis=0)
+    counts = np.column_stack([measures.n, measures.events, positives, negatives]).tolist()
+    return [
+        PairCounts(concordant, pairs, 1, *sizes)
+        for concordant, pairs, sizes in zip(*measures.pairs(), counts, strict=True)
+    ]
+
+
+def pooled_estimates(
+    scores: pd.DataFrame, periods: Sequence[str], incremental: bool, gaps: Gaps = frozenset()
+) -> Estimates:
     final = scores[scores["trained_through"] == periods[-1]]
     estimates = dict.fromkeys(map(overall, MEASURES), UNDEFINED)  # should no site have sent scores
     estimates |= grouped(final.assign(site=ALL), "site", MEASURES)
     if incremental and len(periods) > 1:
         ahead = _period_aurocs(scores, {new: old for old, new in pairwise(periods)})
         learned = _period_aurocs(scores, {period: period for period in periods[:-1]})
-        kept = _period_aurocs(final, dict.fromkeys(periods[:-1], periods[-1]))
+        # A site that had no model after a period has nothing to forget of it.
+        kept = _period_aurocs(
+            final[~_in_gaps(final, "period", gaps)], dict.fromkeys(periods[:-1], periods[-1])
+        )
         lost = [
             first.minus(last if first.stays == (last := kept.get(period, UNDEFINED)).stays else UNDEFINED)
             for period, first in learned.items()
@@ -118,10 +189,7 @@ def pooled_estimates(scores: pd.DataFrame, periods: Sequence[str], incremental: 
 
 
 def _period_aurocs(scores: pd.DataFrame, model_for: Mapping[str, str]) -> dict[str, Estimate]:
-    """A period with one class is left out for every arm alike.
-
-    One that only this arm cannot score stays, undefined: a mean over other periods would not compare.
-    """
+    """A period with one class is left out."""
     cells = scores[scores["period"].map(model_for) == scores["trained_through"]]
     aurocs = grouped(cells, "period", ["auroc"])
     return {period: auroc for (_, period, _), auroc in aurocs.items() if auroc.rarer_units}

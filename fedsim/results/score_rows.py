@@ -35,7 +35,9 @@ def grouped(rows: pd.DataFrame, by: str, scores: Sequence[str]) -> Estimates:
     group, names = pd.factorize(rows[by], sort=True)
     measures = Measures(rows, group, unit_weights())
     values = {score: measures.score(score) for score in scores}
-    counts = zip(names, measures.n.tolist(), measures.events.tolist(), measures.rarer_units(), strict=True)
+    counts = zip(
+        names, measures.n.tolist(), measures.events.tolist(), measures.units().min(axis=0), strict=True
+    )
     return {
         (by, name, score): Estimate(values[score][index], values[score][index, :1], ((n, events),), rarer)
         for index, (name, n, events, rarer) in enumerate(counts)

@@ -8,9 +8,10 @@ from typing import Any
 import pandas as pd
 
 from fedsim.data.cohort import ALL
-from fedsim.results import comparisons
+from fedsim.results.choices import chosen_arms, compared_pairs, standings
+from fedsim.results.comparisons import COLUMNS, SIZE_COLUMNS, ArmScores, compare
 from fedsim.results.csv_files import read_csv, write_csv
-from fedsim.results.estimates import OVER_TIME, UNDEFINED, Estimates, over_seeds, overall
+from fedsim.results.estimates import HELD_OUT, OVER_TIME, UNDEFINED, WITHIN, over_seeds, overall
 from fedsim.results.measures import CLINICAL, RANKING
 from fedsim.results.pooled import VALIDATION, open_hospitals, open_pooled
 from fedsim.results.run_folder import read_log
@@ -19,18 +20,31 @@ from fedsim.results.wording import origin_text
 from fedsim.study.job_folder import MERGED_PERIODS
 from fedsim.study.record import RunRecord
 
-SCORES = [*RANKING, *OVER_TIME, "log_loss", *CLINICAL]
+SCORES = [*RANKING, *OVER_TIME, "log_loss", *CLINICAL, WITHIN, HELD_OUT]
+_VALIDATION = [f"validation_{score}" for score in VALIDATION]
 _COLUMNS = {
     "summary": [
         "arm",
         *SCORES,
         *(f"{score}_{part}" for score in SCORES for part in ("low", "high", "sd")),
-        *(f"validation_{score}" for score in VALIDATION),
-        *("chosen", "n", "events", "left_out", "seeds", "model", "scope", "arrival", "memory"),
+        *_VALIDATION,
+        *(
+            "chosen",
+            "n",
+            "events",
+            "left_out",
+            "without_model",
+            "seeds",
+            "model",
+            "scope",
+            "arrival",
+            "memory",
+        ),
     ],
     "metrics": ["arm", "seed", *PLACE, "metric", "value", "n", "events"],
     "groups": ["arm", "by", "group", "metric", "value", "low", "high", "sd", "n", "events"],
-    "comparisons": comparisons.COLUMNS,
+    "comparisons": COLUMNS,
+    "sizes": SIZE_COLUMNS,
 }
 
 
@@ -40,32 +54,63 @@ class Results:
     metrics: pd.DataFrame
     groups: pd.DataFrame
     comparisons: pd.DataFrame
+    sizes: pd.DataFrame
     folder: Path
+
+    @property
+    def chosen(self) -> pd.DataFrame:
+        """The summary's rows of the arms that stand in verdicts."""
+        return self.summary[self.summary["chosen"].astype(bool)]
 
 
 def write_tables(folder: Path, record: RunRecord, arms: Sequence[str]) -> Results:
     """`arms` are those whose every seed has finished."""
+    results = work_out_tables(folder, record, arms)
+    for name in _COLUMNS:
+        write_csv(folder / f"{name}.csv", getattr(results, name))
+    return results
+
+
+def read_tables(folder: Path, record: RunRecord) -> Results:
+    if record.format_version == 1:  # its files stay as they are, and its scores hold all that they lack
+        return work_out_tables(
+            folder, record, [arm for arm in record.scenario.arms if arm not in record.failed_arms]
+        )
+    tables = {}
+    for name, columns in _COLUMNS.items():
+        with reading(folder / f"{name}.csv", "Repeat the run's command, which rewrites its tables") as path:
+            tables[name] = read_csv(path)[columns]
+    return Results(**tables, folder=folder)
+
+
+def work_out_tables(folder: Path, record: RunRecord, arms: Sequence[str]) -> Results:
     scenario = record.scenario
-    jobs = {arm: {seed: open_pooled(folder, record, arm, seed) for seed in scenario.seeds} for arm in arms}
-    validation = {
-        arm: pd.DataFrame(job.validation() for job in jobs[arm].values()).mean(skipna=False) for arm in arms
+    scores = {
+        arm: ArmScores([open_pooled(folder, record, arm, seed) for seed in scenario.seeds]) for arm in arms
     }
-    chosen = comparisons.chosen_arms(scenario, {arm: validation[arm]["log_loss"] for arm in arms})
-    hospitals = open_hospitals(folder, record, arms, comparisons.hospital_pairs(scenario, chosen))
-    summary, metrics, groups, standing = [], [hospitals.metrics], [hospitals.groups], {}
+    summary = pd.DataFrame(
+        [_summary_row(folder, record, arm, scores[arm]) for arm in arms], columns=_COLUMNS["summary"]
+    )
+    losses = dict(zip(arms, summary["validation_log_loss"], strict=True))
+    summary["chosen"] = summary["arm"].isin(chosen_arms(scenario, losses))
+    pairs = compared_pairs(scenario, standings(summary[summary["chosen"]]))
+    hospitals = open_hospitals(
+        folder, record, arms, [(pair.arm, pair.reference) for pair in pairs if pair.by_hospital]
+    )
+    metrics, groups = [hospitals.metrics], [hospitals.groups]
     for arm in arms:
-        estimates = over_seeds([job.estimates() for job in jobs[arm].values()])
-        choice = validation[arm].add_prefix("validation_").to_dict() | {"chosen": arm in chosen}
-        summary.append(_summary_row(folder, record, arm, estimates) | choice)
-        metrics += [job.metrics().assign(arm=arm, seed=seed) for seed, job in jobs[arm].items()]
-        groups.append(group_rows(arm, over_seeds([job.subgroups() for job in jobs[arm].values()])))
-        if arm in chosen:
-            standing[arm] = estimates
+        jobs = scores[arm].jobs
+        metrics += [
+            job.metrics().assign(arm=arm, seed=seed) for seed, job in zip(scenario.seeds, jobs, strict=True)
+        ]
+        groups.append(group_rows(arm, over_seeds([job.subgroups() for job in jobs])))
+    comparisons, sizes = compare(record, pairs, scores, hospitals.comparisons)
     contents = {
-        "summary": pd.DataFrame(summary),
+        "summary": summary,
         "metrics": stacked(metrics),
         "groups": stacked(groups),
-        "comparisons": comparisons.compare(scenario, standing, hospitals.comparisons),
+        "comparisons": comparisons,
+        "sizes": sizes,
     }
     tables = {
         name: contents[name].reindex(columns=columns).assign(origin=origin_text(record.provenance))
@@ -82,16 +127,6 @@ def write_tables(folder: Path, record: RunRecord, arms: Sequence[str]) -> Result
         site=[ALL, *sorted(sites)],
         period=periods,
     ).drop(columns="clinical")
-    for name, table in tables.items():
-        write_csv(folder / f"{name}.csv", table)
-    return Results(**tables, folder=folder)
-
-
-def read_tables(folder: Path) -> Results:
-    tables = {}
-    for name, columns in _COLUMNS.items():
-        with reading(folder / f"{name}.csv", "Repeat the run's command, which rewrites its tables") as path:
-            tables[name] = read_csv(path)[columns]
     return Results(**tables, folder=folder)
 
 
@@ -102,9 +137,11 @@ def _in_order(table: pd.DataFrame, **orders: Sequence[Any]) -> pd.DataFrame:
     return table.sort_values(list(orders), key=ranks, kind="stable", ignore_index=True)
 
 
-def _summary_row(folder: Path, record: RunRecord, name: str, estimates: Estimates) -> dict[str, Any]:
+def _summary_row(folder: Path, record: RunRecord, name: str, scores: ArmScores) -> dict[str, Any]:
     arm, seeds = record.scenario.arms[name], record.scenario.seeds
-    row: dict[str, Any] = {"arm": name}
+    estimates = scores.estimates(scores.gaps)
+    validation = pd.DataFrame(job.validation() for job in scores.jobs).mean(skipna=False)
+    row: dict[str, Any] = {"arm": name} | {f"validation_{score}": validation[score] for score in VALIDATION}
     for score in SCORES:
         columns = estimates.get(overall(score), UNDEFINED).columns()
         row |= {score: columns["value"]} | {
@@ -115,6 +152,7 @@ def _summary_row(folder: Path, record: RunRecord, name: str, estimates: Estimate
         "n": n,
         "events": events,
         "left_out": sum(read_log(folder, name, seeds[0])["test_patients_left_out"].values()),
+        "without_model": sum(period == record.cohort.periods[-1] for period, _ in scores.gaps),
         "seeds": len(seeds),
         "model": arm.model.name,
         "scope": arm.scope,

@@ -13,10 +13,12 @@ from rich.table import Table
 from rich.text import Text
 
 from fedsim.data.cohort import Description
-from fedsim.results.estimates import OVER_TIME
+from fedsim.results.caveats import caveats
+from fedsim.results.estimates import HELD_OUT, OVER_TIME, WITHIN
+from fedsim.results.measures import RANKING
 from fedsim.results.tables import Results
-from fedsim.results.verdicts import CHOICE_RULE, caveats, findings, sweep_table
-from fedsim.results.wording import HEADINGS, Row, counted, number, origin_text, span
+from fedsim.results.verdicts import CHOICE_RULE, Findings, sweep_table
+from fedsim.results.wording import HEADINGS, counted, number, origin_text, span
 from fedsim.study.job_folder import REPORT_FILE, JobFolder
 from fedsim.study.record import RunRecord
 
@@ -91,19 +93,20 @@ def showing_progress(console: Console, jobs: Mapping[str, Sequence[JobFolder]]) 
 def show_results(console: Console, results: Results, record: RunRecord) -> None:
     summary = results.summary
     if len(summary):
-        _show_table(console, *_comparison(summary))
-        patients = f"{summary['n'].max():,} test stays, {summary['events'].max():,} with the outcome"
-        seeds = f"; mean ± SD of {summary['seeds'].max()} seeds" if summary["seeds"].max() > 1 else ""
+        _show_table(console, *_comparison(summary, len(record.cohort.sites) > 1))
+        fullest = summary.nlargest(1, "n").iloc[0]
+        patients = f"{fullest['n']:,} test stays, {fullest['events']:,} with the outcome"
+        seeds = f"; mean ± SD of {fullest['seeds']} seeds" if fullest["seeds"] > 1 else ""
         say(console, f"{patients}{seeds}. {origin_text(record.provenance).capitalize()}.")
     for arm in record.scenario.sweeps:
         _show_table(console, *sweep_table(record, summary, arm))
         say(console, f"Sweep of {arm}. {CHOICE_RULE}")
-    for question, answers in findings(results).items():
+    for question, answers in Findings(results, record).answers().items():
         say(console, f"\n{question}", "bold")
         for answer in answers:
             say(console, "  " + f"{answer.lead} {answer.detail}".strip())
-    if results.comparisons["low"].notna().any() and len(record.scenario.seeds) == 1:
-        say(console, "\nIntervals cover the choice of test patients. For the luck of training, add seeds.")
+            for point in answer.points:
+                say(console, f"    {point}")
     console.print()
     for line in caveats(results, record):
         say(console, line, "yellow")
@@ -111,19 +114,20 @@ def show_results(console: Console, results: Results, record: RunRecord) -> None:
     say(console, f"Report:  {results.folder / REPORT_FILE}")
 
 
-def _comparison(summary: pd.DataFrame) -> tuple[list[str], list[list[str]]]:
-    others = ["auprc", *(score for score in OVER_TIME if summary[score].notna().any())]
+def _comparison(summary: pd.DataFrame, several_sites: bool) -> tuple[list[str], list[list[str]]]:
+    first, *others = [WITHIN] * several_sites + [*RANKING]
+    others += [score for score in (HELD_OUT, *OVER_TIME) if summary[score].notna().any()]
     rows = [
-        [row["arm"], _score(row, "auroc"), span(row["auroc_low"], row["auroc_high"])]
-        + [_score(row, score) for score in others]
+        [
+            row["arm"],
+            " ± ".join(filter(None, [number(row[first]), number(row[f"{first}_sd"])])),
+            span(row[f"{first}_low"], row[f"{first}_high"]),
+            *(number(row[score]) for score in others),
+        ]
         for row in summary.to_dict("records")
     ]
-    headings = [HEADINGS[score].replace(" ", "\n") for score in others]
-    return ["Arm", "AUROC", "95% interval", *headings], rows
-
-
-def _score(row: Row, score: str) -> str:
-    return " ± ".join(filter(None, [number(row[score]), number(row[f"{score}_sd"])]))
+    headings = [HEADINGS[score].replace(" ", "\n") for score in (first, *others)]
+    return ["Arm", headings[0], "95% interval", *headings[1:]], rows
 
 
 def _show_table(console: Console, headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:

@@ -7,6 +7,8 @@ from typing import Any
 from fedsim.data.cohort import Provenance
 
 HEADINGS = {
+    "within_site_auroc": "Within-site AUROC",
+    "held_out_auroc": "Held-out AUROC",
     "auroc": "AUROC",
     "auprc": "AUPRC",
     "next_period_auroc": "Next-period AUROC",

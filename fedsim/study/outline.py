@@ -10,6 +10,8 @@ from fedsim.study.arm import Arrival, Deployment, Scope, Training
 from fedsim.study.registry import MEMORIES, MODELS, STRATEGIES, Registry
 from fedsim.study.sweep import Sweep, flatten
 
+MARGIN = 0.01  # the loss of AUROC that `no worse` rules out
+
 Options = dict[str, Any]
 
 
@@ -69,8 +71,9 @@ class ArmOutline(Settings):
 
 class Outline(Settings):
     description: str = ""
-    seeds: Seeds = Field(default=(0,), min_length=1, max_length=1_000)
+    seeds: Seeds = Field(default=(0, 1, 2), min_length=1, max_length=1_000)
     min_cell: int = Field(default=5, ge=1)
+    margin: float = Field(default=MARGIN, ge=0, lt=0.5)
     data: Section
     training: Training = Training()
     deployment: Deployment = Deployment()

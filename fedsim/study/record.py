@@ -16,16 +16,16 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from fedsim.core.errors import FedsimError
 from fedsim.core.schema import Schema
+from fedsim.core.settings import find_spelling
 from fedsim.core.storage import read_json, write_json
 from fedsim.data.cohort import Description, Provenance
 from fedsim.study.arm import Arrival, Scope
+from fedsim.study.outline import MARGIN, Options
 from fedsim.study.scenario import Scenario
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # 1 had no margin, and its tables no scores within sites
 RECORD_FILE = "run.json"
 _LIBRARIES = ("fedsim", "torch", "numpy", "lightgbm", "scikit-learn", "duckdb", "flwr", "ray")
-
-Options = dict[str, Any]
 
 
 class Stored(BaseModel):
@@ -57,6 +57,7 @@ class StoredScenario(Stored):
     description: str
     seeds: tuple[int, ...]
     min_cell: int
+    margin: float = MARGIN
     data: Options
     deployment: Options
     arms: dict[str, StoredArm]
@@ -69,6 +70,9 @@ class StoredScenario(Stored):
 
     def data_of(self, arm: str) -> Options:
         return self.arm_data.get(arm, self.data)
+
+    def holds_out(self, arm: str, site: str) -> bool:
+        return find_spelling(site, self.data_of(arm).get("sites", {}).get("held_out", ())) is not None
 
     def rivals(self, arm: str) -> list[str]:
         """The variants that an arm competes with, itself included. Other data is another contest."""
@@ -138,7 +142,7 @@ class RunRecord(Stored):
     @classmethod
     def read(cls, folder: Path) -> Self:
         try:
-            return cls.model_validate(read_json(folder / RECORD_FILE, FORMAT_VERSION))
+            return cls.model_validate(read_json(folder / RECORD_FILE, FORMAT_VERSION, oldest=1))
         except ValidationError as failure:
             place = ".".join(map(str, failure.errors()[0]["loc"]))
             raise FedsimError(

@@ -25,6 +25,7 @@ class Scenario(Settings):
     description: str
     seeds: tuple[int, ...]
     min_cell: int
+    margin: float
     data: SerializeAsAny[Source]
     deployment: Deployment
     arms: dict[str, Arm]  # a swept arm appears as its variants
@@ -98,6 +99,7 @@ def load_scenario(
         description=outline.description,
         seeds=outline.seeds,
         min_cell=outline.min_cell,
+        margin=outline.margin,
         deployment=outline.deployment,
         data=source,
         arms=resolved,

@@ -24,7 +24,7 @@ def test_no_two_arms_are_the_same_experiment(name):
 
 
 def test_hrp_og_learns_hypertension_year_by_year_on_the_built_in_cohort(tmp_path):
-    overrides = {"data.synthetic.patients": 8_000, "memories.replay.generator_steps": 5}
+    overrides = {"data.synthetic.patients": 8_000, "memories.replay.generator_steps": 5, "seeds": [0]}
     results = fedsim.run(
         "hrpog_paper", out=tmp_path, arms=["hrp-og"], overrides=overrides, jobs=1, quiet=True
     )

@@ -61,9 +61,11 @@ def test_the_report_opens_offline_with_every_section_and_names_as_text(study, pr
         *("Calibration and alerts", "Drift and the gate", "Subgroups", "Sweeps", "PRISM explained"),
         *("Cost", "Cohort", "Repeat this run"),
     ]
-    gain = study.comparisons.query("reference == 'local' and site == 'all' and metric == 'auroc'").iloc[0]
+    gain = study.comparisons.query(
+        "headline and reference == 'local' and metric == 'within_site_auroc'"
+    ).iloc[0]
     verdict = page.locator("#verdict").inner_text()
-    assert f"{gain['difference']:+.3f} (95% interval {gain['low']:+.3f} to {gain['high']:+.3f}" in verdict
+    assert f"{gain['difference']:+.3f} (95% interval {gain['low']:+.3f} to {gain['high']:+.3f})" in verdict
     assert "Data: simulated" in verdict
     sites = set(predictions("local")["site"])
     assert sites <= set(page.locator("td").all_inner_texts())
@@ -75,20 +77,21 @@ def test_the_report_opens_offline_with_every_section_and_names_as_text(study, pr
 
 def test_figures_and_tables_can_be_saved(study, visit):
     page = visit(study.folder)
-    drawing = ElementTree.fromstring(saved(page, "gain-federated.svg"))
+    best = study.comparisons.query("headline and reference == 'local'")["arm"].iloc[0]
+    drawing = ElementTree.fromstring(saved(page, f"gain-{best}.svg"))
     texts = [text.text for text in drawing.iterfind(".//{http://www.w3.org/2000/svg}text")]
     assert "=1+1" in texts
     assert texts[-1].startswith("Simulated data")
     picture = saved(page, "curves.png")
     assert (picture[1:4], int.from_bytes(picture[16:20])) == (b"PNG", 3 * 960)
     row = study.summary.iloc[0]
-    scores = (
-        f"{row['auroc']:.3f} ({row['auroc_low']:.3f} to {row['auroc_high']:.3f}) SD {row['auroc_sd']:.3f}"
+    scores = "{:.3f} ({:.3f} to {:.3f}) SD {:.3f}".format(
+        *(row[f"within_site_auroc{part}"] for part in ("", "_low", "_high", "_sd"))
     )
     assert f"| local | {scores} |" in saved(page, "results.md").decode()
     assert f"local & {scores} &" in saved(page, "results.tex").decode()
-    assert r"St\_Mary's \| 50% \& \\bf \[x\](y)" in saved(page, "hospitals-federated.md").decode()
-    latex = saved(page, "hospitals-federated.tex").decode()
+    assert r"St\_Mary's \| 50% \& \\bf \[x\](y)" in saved(page, f"hospitals-{best}.md").decode()
+    latex = saved(page, f"hospitals-{best}.tex").decode()
     assert r"St\_Mary's \textbar{} 50\% \& \textbackslash{}bf {[}x{]}(y)" in latex
 
 
@@ -104,8 +107,10 @@ def test_a_tiny_study_shows_no_hospital_subgroup_or_curve(run_study, visit):
     page = visit(results.folder)
     assert "Too few events to tell." in page.locator("#verdict").inner_text()
     assert page.locator("[data-file^=hospitals], [data-file^=subgroups], [data-file^=curves]").count() == 0
+    assert page.locator("[data-file^=results], [data-file^=prototype]").count() == 0
+    assert "with the outcome" not in page.locator("main > section:not(#verdict)").first.inner_text()
     assert page.locator("[data-file='attention.svg']").count() == 1
-    assert page.locator("[data-file^=calibrated], [data-file^=prototype]").count() == 0
+    assert page.locator("[data-file^=calibrated]").count() == 0
 
 
 def test_the_report_is_rebuilt_without_predictions_or_models(study, tmp_path):
@@ -200,4 +205,8 @@ def test_curves_match_scikit_learn():
     for at, value in curves.precision_recall(histogram):
         assert value == pytest.approx(precision[recall >= at - 1e-12][-1])
     observed, predicted = calibration_curve(labels, risks, n_bins=10, strategy="quantile")
-    np.testing.assert_allclose(curves.calibration(histogram, 5), np.c_[predicted, observed], atol=1e-5)
+    np.testing.assert_allclose(curves.calibration(histogram, 1), np.c_[predicted, observed], atol=1e-5)
+    assert observed[0] * 200 < 12 <= sum(observed[:2]) * 200
+    assert curves.calibration(histogram, 12)[0] == pytest.approx(
+        (predicted[:2].mean(), observed[:2].mean()), abs=1e-5
+    )

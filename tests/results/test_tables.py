@@ -1,12 +1,10 @@
 """A study's tables against scikit-learn on its saved predictions."""
 
-import io
 from itertools import pairwise
 
 import numpy as np
 import pandas as pd
 import pytest
-from rich.console import Console
 from sklearn import metrics
 
 import fedsim
@@ -14,19 +12,8 @@ from fedsim.clients.scoring import Scorer
 from fedsim.report.page import write_report
 from fedsim.results.csv_files import read_csv, write_csv
 from fedsim.results.hospitals import hospital_figures
-from fedsim.results.terminal import show_results
 from fedsim.study.job_folder import JobFolder
-from fedsim.study.record import RunRecord
-
-
-def auroc(stays):
-    return metrics.roc_auc_score(stays["label"], stays["risk"])
-
-
-def printed(results):
-    console = Console(file=io.StringIO(), width=40)
-    show_results(console, results, RunRecord.read(results.folder))
-    return console.file.getvalue()
+from results_support import auroc, printed, within_site_auroc
 
 
 @pytest.mark.parametrize("arm", ["local", "federated", "tuned+learning_rate=0.02"])
@@ -42,6 +29,7 @@ def test_the_summary_matches_scikit_learn(study, predictions, arm):
         seeds.append(
             {
                 "auroc": auroc(stays),
+                "within_site_auroc": within_site_auroc(stays),
                 "auprc": metrics.average_precision_score(labels, risks),
                 "log_loss": metrics.log_loss(labels, risks),
                 "brier": metrics.brier_score_loss(labels, risks),
@@ -93,7 +81,9 @@ def test_forgetting_and_next_period_auroc_follow_from_the_matrix(study):
 
 
 def test_each_hospitals_gain_is_the_difference_on_its_own_patients(study, predictions):
-    rows = study.comparisons.query("reference == 'local' and metric == 'auroc' and site != 'all'")
+    rows = study.comparisons.query(
+        "arm == 'federated' and reference == 'local' and metric == 'auroc' and site != 'all'"
+    )
     assert len(rows) == 3
     for row in rows.itertuples():
         inside = predictions("local")["site"] == row.site
@@ -122,9 +112,9 @@ def test_a_hospital_gets_the_same_figures_at_home_from_its_own_rows(study):
 
 def test_identical_arms_show_no_difference(study):
     rows = study.comparisons.query("arm == 'twin' and reference == 'finetune'")
-    assert len(rows) == 5
+    assert len(rows) == 6
     assert (rows[["difference", "low", "high"]] == 0).all(axis=None)
-    assert set(rows["verdict"]) == {"no clear difference"}
+    assert set(rows["verdict"][rows["metric"] != "brier"]) == {"no worse"}
 
 
 def test_validation_scores_choose_the_variant(study):
@@ -144,7 +134,8 @@ def test_names_stay_text_in_a_spreadsheet_and_come_back_unchanged(study, tmp_pat
 
 def test_a_narrow_terminal_shows_whole_names_scores_verdicts_and_sweeps(study):
     text, row = printed(study), study.summary.iloc[-1]
-    assert f"{row['auroc']:.3f} ± {row['auroc_sd']:.3f}  {row['auroc_low']:.3f} to " in text
+    score, spread, low = (row[f"within_site_auroc{part}"] for part in ("", "_sd", "_low"))
+    assert f"{score:.3f} ± {spread:.3f}  {low:.3f} to " in text
     for words in (row["arm"], r"\bf [x](y)", "Which hospitals gain by joining?", "chosen", "Simulated data"):
         assert words in text
 
@@ -172,7 +163,7 @@ def test_a_deployment_counts_the_patients_it_merges_or_leaves_out(run_study, pre
     assert results.summary["left_out"].tolist() == [patients.min()]
     assert results.summary["n"].tolist() == [(predictions("finetune")["site"] != patients.idxmin()).sum()]
     assert set(results.metrics["period"]) == {"all", "(merged)"}
-    assert f"{patients.min()} test patients left out" in printed(results)
+    assert "Left out of the scores" in printed(results)
     assert "merged periods" in printed(results)
     assert "The sites withheld the age of" in write_report(results.folder).read_text()
 
@@ -182,4 +173,4 @@ def test_a_deployment_in_which_every_site_is_too_small_has_empty_scores(run_stud
     results = run_study(arms=["local", "federated"], overrides={"min_cell": 1_000, "seeds": [0]})
     assert results.summary["auroc"].isna().all()
     assert set(results.summary["left_out"]) == {predictions("local")["patient"].nunique()}
-    assert "test patients left out" in write_report(results.folder).read_text()
+    assert "Left out of the scores" in write_report(results.folder).read_text()

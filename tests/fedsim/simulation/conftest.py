@@ -6,6 +6,7 @@ import fedsim
 STUDY = {
     "data": {"source": "mimic3", "synthetic": {"patients": 500}, "periods": {"by": "era"}},
     "training": {"rounds": 4, "first_period_rounds": 12, "period_rounds": 12},
+    "seeds": [0],
     "arms": {
         "replay": {"arrival": "incremental", "memory": "replay"},
         "local": {"scope": "local", "model": "logistic"},

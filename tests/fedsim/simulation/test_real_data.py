@@ -21,7 +21,13 @@ def test_the_mimic_demo_names_the_sites_too_small_to_train(real_data, tmp_path):
 def test_federated_prism_on_challenge_2012_beats_going_alone(real_data, tmp_path):
     arms = ["federated", "local"]
     results = fedsim.run(
-        "challenge2012_icus", data=real_data / "challenge-2012", arms=arms, out=tmp_path, jobs=1, quiet=True
+        "challenge2012_icus",
+        data=real_data / "challenge-2012",
+        arms=arms,
+        overrides={"seeds": [0]},
+        out=tmp_path,
+        jobs=1,
+        quiet=True,
     )
     federated, local = (results.summary.set_index("arm").loc[arm] for arm in arms)
     assert federated["auroc"] > max(0.86, local["auroc"]) and federated["auprc"] > max(0.53, local["auprc"])

@@ -24,6 +24,7 @@ def study(tmp_path):
     content = {
         "data": {"source": "mimic3", "synthetic": {"patients": 200}, "periods": {"by": "era"}},
         "training": {"first_period_rounds": 2, "period_rounds": 1},
+        "seeds": [0],
         "arms": ARMS | OTHERS,
     }
     (tmp_path / "study.yaml").write_text(yaml.safe_dump(content))

@@ -15,7 +15,7 @@ def estimate(labels, log_odds, patients, name="auroc"):
     cells = cells.assign(bin=risk_bins(log_odds, len(labels)), unit=patient_units(patients.astype(str)))
     measures = Measures(cells, np.zeros(len(cells), int), unit_weights())
     (replicates,) = measures.score(name)
-    return Estimate(replicates, replicates[:1], ((0, 0),), measures.rarer_units().item())
+    return Estimate(replicates, replicates[:1], ((0, 0),), measures.units().min())
 
 
 def draw(random, patients):
