@@ -10,8 +10,10 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated, Any, Self
 
+import numpy as np
 from pydantic import Field
 
+from fedsim.core.arrays import Arrays
 from fedsim.core.schema import Schema
 from fedsim.core.settings import Settings
 from fedsim.data.cohort import Provenance
@@ -54,6 +56,12 @@ def printable(text: str) -> str:
     return "".join(character if character.isprintable() else " " for character in text[:1_000])
 
 
+def fewest_answers(asked: int, sites: int, quorum: int | None) -> int:
+    """A request to a few of the sites may lose as many as the whole study may, but stays a sum of two."""
+    quorum = quorum or sites
+    return min(asked, max(min(2, quorum), asked - sites + quorum))
+
+
 class Proposal(Settings):
     """The study that every hospital approves. Its fingerprint covers all of it."""
 
@@ -91,16 +99,22 @@ class Proposal(Settings):
         federated = {name: arm for name, arm in self.arms.items() if arm.scope == "federated"}
         return [name for name, arm in federated.items() if isinstance(arm.strategy, Median)]
 
-    def covers(self, action: Action, task: Task) -> bool:
+    def covers(self, action: Action, task: Task, arrays: Arrays) -> bool:
         arm = self.arms.get(task.arm)
         if arm is None or task.seed not in self.seeds or task.min_cell != self.min_cell:
             return False
+        if not set(task.among) <= set(self.keys) or (task.quorum and self.quorum is None):
+            return False
+        if action is Action.UNMASK:  # whoever is called absent has its masks taken off the others' parts
+            fewest = fewest_answers(len(task.among), len(self.keys), self.quorum)
+            if not task.quorum or np.count_nonzero(arrays.get("present", ())) < fewest:
+                return False
         training = arm.training
         rounds = max(training.first_period_rounds, training.period_rounds) if arm.memory else training.rounds
         return (
             task.model_dump(include=set(Arm.model_fields)) == arm.model_dump()
             and task.stage < (len(task.periods) if arm.memory else 1)
-            and (action not in TRAINING or task.round < rounds)
+            and (action not in TRAINING or (arm.scope == "federated" and task.round < rounds))
             and (action is not Action.UPDATE or task.arm in self.clear_arms)
             and (action is not Action.TRAIN_AT_HOME or arm.scope == "local")
         )

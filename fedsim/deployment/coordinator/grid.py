@@ -10,6 +10,7 @@ from fedsim.deployment.coordinator.waiting import (
 )
 from fedsim.deployment.transport.superlink import FlowerRun
 from fedsim.protocol.flower import Error, Message, Run, RunGrid, from_content
+from fedsim.protocol.handshake import fewest_answers
 from fedsim.protocol.messages import Action
 from fedsim.server.sites import AWAITED, EXCUSED
 from fedsim.study.job_folder import JobFolder
@@ -65,9 +66,7 @@ class LinkGrid(RunGrid):
             return []
         request = self._pending[sites[0]].request
         kind = request.metadata.message_type
-        # A request to a few of the sites may lose as many as the whole study may, but stays a sum of two.
-        quorum = self._waiter.quorum or len(self._sites)
-        needed = min(len(sites), max(min(2, quorum), len(sites) - len(self._sites) + quorum))
+        needed = fewest_answers(len(sites), len(self._sites), self._waiter.quorum)
         needed = len(sites) if request.metadata.group_id == AWAITED else needed
         excused = self._waiter.wait(len(sites), lambda: self._unanswered(sites), f"to answer {kind}", needed)
         for site in excused:

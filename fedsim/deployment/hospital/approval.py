@@ -104,6 +104,11 @@ def _what_is_sent(study: Participation) -> list[str]:
     sent = [
         "the names of the features and periods, the data's source, and this machine's device and versions"
     ]
+    sent.append("this hospital's number of training samples in each period")
+    if any(arm.memory and arm.memory.name == "replay" for arm in proposal.arms.values()):
+        sent.append(
+            "whether its generator for replay was updated, with the two mean likelihoods that decided it"
+        )
     if any(arm.scope == "federated" for arm in proposal.arms.values()):
         sent.append(
             "model weights, counts and sums over patients, masked so that the coordinator sees only the "
@@ -137,4 +142,12 @@ def _the_others(proposal: Proposal, site: str) -> list[str]:
         lines.append(
             f"The study goes on if {quorum} of the {len(proposal.keys)} answer.{exposure.get(quorum, '')}"
         )
-    return lines
+    for name, arm in proposal.arms.items():
+        chosen = len(arm.strategy.participants(list(proposal.keys), 0))
+        if arm.scope == "federated" and chosen < len(proposal.keys):
+            two = " Each can work out the other's part." if chosen < _FEWEST_THAT_HIDE else ""
+            lines.append(f"In {name}, only {chosen} hospitals train in a round.{two}")
+    return [
+        *lines,
+        "A total is over those that train in that period. If one does so alone, it is that one's own.",
+    ]

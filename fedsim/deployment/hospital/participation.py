@@ -123,12 +123,16 @@ class Participation:
 
     def _is_approved(self, request: Message) -> bool:
         try:
-            action, task = Action(request.metadata.message_type), Task(**from_content(request.content).fields)
+            action, packet = Action(request.metadata.message_type), from_content(request.content)
+            task = Task.model_validate(packet.fields)
         except Exception:  # Flower, safetensors, json and pydantic each have their own errors for this
             return False
         # With one of its periods left out or moved, a site would answer about other sets of patients.
         own = self.introduction.periods
-        return self.proposal.covers(action, task) and tuple(filter(own.__contains__, task.periods)) == own
+        return (
+            self.proposal.covers(action, task, packet.arrays)
+            and tuple(filter(own.__contains__, task.periods)) == own
+        )
 
     def _keep_model(self, packet: Packet) -> None:
         delivery = Delivery.model_validate(packet.fields)

@@ -3,6 +3,7 @@
 import io
 import shutil
 
+import numpy as np
 import pytest
 
 from fedsim.core.errors import FedsimError
@@ -45,11 +46,11 @@ def shown(study, choice="any"):
     return " ".join(" ".join(told).split())
 
 
-def ask(study, action=Action.DESCRIBE, **changes):
+def ask(study, action=Action.DESCRIBE, arrays=None, **changes):
     act_as_server(1, 1)
     task = study.proposal.arms[ARM].model_dump(mode="json")
     task |= {"arm": ARM, "seed": 0, "min_cell": 5, "periods": ["2018", "2019", "2020", "2021"]}
-    return study.answer(Message(to_content(Packet(task | changes)), 2, action.value))
+    return study.answer(Message(to_content(Packet(task | changes, arrays or {})), 2, action.value))
 
 
 def test_the_account_names_the_columns_the_arms_and_the_others(north):
@@ -74,6 +75,7 @@ def test_the_account_names_the_columns_the_arms_and_the_others(north):
         ({"others": ("south",)}, "With two hospitals, each can work out the other's part"),
         ({"deployment.quorum": 2}, "2 of the 3 answer. Each of those two can then work out"),
         ({"deployment.quorum": 1}, "this hospital's part alone"),
+        ({f"arms.{ARM}.strategy.participation": 0.5}, "only 2 hospitals train in a round. Each can work out"),
         ({"policy": {"own_scores": False}}, "no score of this hospital alone"),
     ],
 )
@@ -152,11 +154,24 @@ def test_only_requests_of_the_approved_study_are_answered(north):
         ask(study, periods=["2021", "2020", "2019"]),
         ask(study, Action.TRAIN, round=3),
         ask(study, Action.UPDATE),
+        ask(study, among=["north", "invented"]),
+        ask(study, quorum=True),
         study.answer(
             Message(to_content(Packet({"arm": "other", "seed": 0, "card": {}})), 2, Closing.DELIVER.value)
         ),
     ]
     assert [reply.has_error() and reply.error.code for reply in others] == [Fault.NOT_APPROVED] * len(others)
+
+
+@pytest.mark.parametrize(
+    ("quorum", "present", "covered"),
+    [(None, [1, 1, 0], False), (3, [1, 1, 0], False), (2, [1, 0, 0], False), (2, [1, 1, 0], True)],
+)
+def test_masks_come_off_only_for_the_approved_quorum(north, quorum, present, covered):
+    study = north(**{"deployment.quorum": quorum})
+    arrays = {"request": np.zeros(32, np.uint8), "present": np.array(present, bool)}
+    reply = ask(study, Action.UNMASK, arrays, among=list(study.roster), quorum=quorum is not None)
+    assert (reply.error.code != Fault.NOT_APPROVED) == covered  # no such sum was sent, so it fails either way
 
 
 def test_data_min_cell_and_the_keys_stay_fixed_once_a_site_has_answered(north, shared_consortium, tmp_path):
