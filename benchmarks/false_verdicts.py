@@ -38,7 +38,10 @@ def false_verdicts(folder: Path, arm: str, pool: int) -> Counter[str]:
         overall.append(ArmScores([open_pooled(folder, record, arm, seed)]).within(SIZE_BANDS, frozenset()))
         hospitals.append(grouped(read_rows(JobFolder.of(folder, arm, seed).scores), "site", ["auroc"]))
     judgeable = [key for key, estimate in hospitals[0].items() if np.isfinite(estimate.interval()[0])]
-    families = {"overall": [overall], "any hospital": [[seed[key] for seed in hospitals] for key in judgeable]}
+    families = {
+        "overall": [overall],
+        "any hospital": [[seed[key] for seed in hospitals] for key in judgeable],
+    }
     found: Counter[str] = Counter()
     for _ in range(COMPARISONS):
         order = random.permutation(pool)
@@ -46,7 +49,9 @@ def false_verdicts(folder: Path, arm: str, pool: int) -> Counter[str]:
             scenario = record.scenario.model_copy(update={"seeds": range(seeds), "margin": 0})
             sides = order[:seeds], order[-seeds:]
             for name, family in families.items():
-                pairs = [[Estimate.over_seeds([each[seed] for seed in side]) for side in sides] for each in family]
+                pairs = [
+                    [Estimate.over_seeds([each[seed] for seed in side]) for side in sides] for each in family
+                ]
                 rows = judged([difference(*pair) | {"metric": WITHIN} for pair in pairs], scenario)
                 found[f"{name}, {seeds}"] += any(row["verdict"] in (BETTER, WORSE) for row in rows)
                 if name == "overall":

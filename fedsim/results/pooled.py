@@ -114,10 +114,10 @@ class PooledRows:
 
     def pair_counts(self, without: Gaps) -> dict[int, PairCounts]:
         bands: dict[int, PairCounts] = {}
-        for counts in _pair_counts(self._final(self._rows(without))):
+        for counts in pairs_by_hospital(self._final(self._rows(without))):
             bands[size_band(counts.n)] = bands.get(size_band(counts.n), NO_PAIRS) + counts
         outside = self._final(self._read()[1])
-        if held_out := _pair_counts(outside[outside["bin"] != UNSCORED]):
+        if held_out := pairs_by_hospital(outside[outside["bin"] != UNSCORED]):
             bands[HELD_OUT_BAND] = sum(held_out, NO_PAIRS)
         return bands
 
@@ -153,8 +153,7 @@ def _in_gaps(rows: pd.DataFrame, period: str, gaps: Gaps) -> Array:
     return pd.MultiIndex.from_frame(rows[[period, "site"]]).isin(gaps) if gaps else np.zeros(len(rows), bool)
 
 
-def _pair_counts(rows: pd.DataFrame) -> list[PairCounts]:
-    """Each hospital's."""
+def pairs_by_hospital(rows: pd.DataFrame) -> list[PairCounts]:
     if rows.empty:
         return []
     measures = Measures(rows, pd.factorize(rows["site"])[0], unit_weights())

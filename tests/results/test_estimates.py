@@ -6,13 +6,18 @@ from scipy.stats import bootstrap, rankdata
 
 from fedsim.clients.disclosure import patient_units
 from fedsim.metrics import risk_bins
-from fedsim.results.estimates import Estimate, unit_weights
+from fedsim.results.estimates import NO_PAIRS, Estimate, unit_weights
 from fedsim.results.measures import Measures
+from fedsim.results.pooled import pairs_by_hospital
+
+
+def cells_of(labels, log_odds, patients):
+    cells = pd.DataFrame({"negatives": ~labels, "positives": labels, "alert": log_odds > 0})
+    return cells.assign(bin=risk_bins(log_odds, len(labels)), unit=patient_units(patients.astype(str)))
 
 
 def estimate(labels, log_odds, patients, name="auroc"):
-    cells = pd.DataFrame({"negatives": ~labels, "positives": labels, "alert": log_odds > 0})
-    cells = cells.assign(bin=risk_bins(log_odds, len(labels)), unit=patient_units(patients.astype(str)))
+    cells = cells_of(labels, log_odds, patients)
     measures = Measures(cells, np.zeros(len(cells), int), unit_weights())
     (replicates,) = measures.score(name)
     return Estimate(replicates, replicates[:1], ((0, 0),), measures.units().min())
@@ -35,6 +40,17 @@ def test_intervals_hold_the_truth_95_times_in_100_though_patients_have_three_sta
         intervals = first.interval(), first.minus(second).interval()
         held.append([low <= truth <= high for (low, high), truth in zip(intervals, truths, strict=True)])
     assert np.mean(held, axis=0) == pytest.approx([0.95, 0.95], abs=0.025)
+
+
+@pytest.mark.parametrize(("size", "most"), [(5, 1), (100, 0.98)])
+def test_within_site_intervals_hold_the_truth_though_hospitals_differ_in_their_risks(size, most):
+    random, held, site = np.random.default_rng(size), [], np.arange(300) // size
+    for study in range(150):
+        labels, good, _ = draw(random, 300)
+        cells = cells_of(labels, good + site % 3, np.arange(300) + 300 * study).assign(site=site)
+        low, high = sum(pairs_by_hospital(cells), NO_PAIRS).auroc().interval()
+        held.append(low <= ndtr(1.2 / np.sqrt(2)) <= high)
+    assert 0.91 <= np.mean(held) <= most
 
 
 def test_a_paired_interval_matches_a_plain_bootstrap():
