@@ -47,5 +47,6 @@ def init(tables: tuple[Path, ...], label: str, out: Path, overrides: dict[str, A
             say(console, f"Left out, since they {title}:", "bold")
         for name, why in columns.items():
             say(console, printable(f"  {name}: {why}"))
-    say(console, f"\nWrote {out}, with {len(cohort.features.features)} features. Read it, then:")
+    say(console, f"\nWrote {out}, with {len(cohort.features.features)} features.")
+    say(console, "Read it, and remove any feature from after the moment of prediction. Then:")
     say(console, f"  fedsim run {shlex.quote(str(out))}")

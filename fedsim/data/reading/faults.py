@@ -69,6 +69,8 @@ def _explained(text: str, session: Session) -> FedsimError:
 
 
 def _place(layout: Layout, column: str, cell: str) -> str:
+    if not layout.has(column):  # it is on another sheet
+        return str(layout.path)
     path, position = layout.path, layout.position(column)
     for place, row in islice(layout.rows(), _ROWS_SEARCHED):
         if len(row) > position and row[position].strip() == cell:

@@ -112,6 +112,10 @@ class Layout:
     def _place(self) -> str:
         return f"{self.path}, line {self.lines_above + 1}" if self.delimiter else str(self.path)
 
+    @property
+    def looks_undecoded(self) -> bool:
+        return self.saved.is_utf8 and bool(re.search("[\0\N{REPLACEMENT CHARACTER}]", "".join(self.names)))
+
     def has(self, name: str) -> bool:
         return _plain(name) in self._plain_names
 
@@ -133,7 +137,7 @@ class Layout:
         missing = [name for name in dict.fromkeys(names) if not self.has(name)]
         if not missing:
             return
-        if self.saved.is_utf8 and re.search("[\0\N{REPLACEMENT CHARACTER}]", "".join(self.names)):
+        if self.looks_undecoded:
             raise FedsimError(f"{self._place}: no column {missing[0]}, and {NOT_UTF8}.")
         wanted = set(map(_plain, names))
         others = [name for name in self.names if _plain(name) not in wanted]
@@ -248,6 +252,8 @@ def _best(path: Path, candidates: Sequence[Layout], expected: Collection[str]) -
     if not candidates:
         raise FedsimError(f"{path} is empty. Copy or download it again.")
     best = max(candidates, key=lambda layout: sum(map(layout.has, expected)))
+    if not any(map(best.has, expected)):  # for the message
+        best = max(candidates, key=lambda layout: sum(map(bool, layout.names)))
     stated = best.saved.columns
     if not stated or all(map(best.has, expected)):  # one hospital's file may have the header that others lack
         return best

@@ -11,7 +11,7 @@ from fedsim.core.errors import FedsimError
 from fedsim.core.settings import find_spelling
 from fedsim.data.cohort.extraction import reading_database
 from fedsim.data.reading.cells import GROUP_SPACE, MISSING_SPELLINGS, as_code
-from fedsim.data.reading.header import read_layout
+from fedsim.data.reading.header import NOT_UTF8, Layout, read_layout
 from fedsim.data.reading.tables import Columns, scan_files
 from fedsim.data.sources.own_tables import OwnTables
 from fedsim.data.sources.own_tables.files import visit_files
@@ -77,6 +77,16 @@ class Column:
         return bool((filled.groupby(groups).nunique() <= 1).all())
 
 
+def _how_to_name_one(layout: Layout) -> str:
+    first_row = ", ".join(layout.names)
+    if layout.looks_undecoded:
+        return f"Also, {NOT_UTF8}."
+    return (
+        f"Its first row is {first_row!r:.400}. Give one of its columns as --label or, if that is no header, "
+        "list them all in --set data.columns=[...]."
+    )
+
+
 def read_columns(source: OwnTables) -> dict[str, Column]:
     """Those of all the files, in the order of their first appearance."""
     label = source.label.column
@@ -84,7 +94,8 @@ def read_columns(source: OwnTables) -> dict[str, Column]:
         layouts = [read_layout(path, [label], source.saved) for path in visit_files(source)]
         names: dict[str, None] = {}
         for layout in layouts:
-            layout.require([label])
+            if not layout.has(label):
+                raise FedsimError(f"{layout.path} has no column {label}. {_how_to_name_one(layout)}")
             if len(layout.names) + len(names) > 2 * MAX_COLUMNS or len(layout.names) > MAX_COLUMNS:
                 raise FedsimError(f"{layout.path}: the limit is {MAX_COLUMNS:,} columns. Export fewer.")
             earlier, counts = list(names), Counter(filter(None, layout.names))

@@ -27,8 +27,8 @@ HOSPITAL = (
 _STANDS_IN_FOR_A_HOSPITAL = "country|region|icu(type)?|(care)?unit|ward"
 _ARRIVAL = r"admi\w*|visit|seen|index|encounter|arriv\w*|intime|enrol\w*|baseline|start|exam\w*"
 AFTERWARDS = (
-    r"death\w*|died|dead|deceased|expire\w*|dod|surviv\w*|discharg\w*|disch\w*|outtime|outcome|los|"
-    r"length of stay|follow ?up|futime|censor\w*|time to \w+|days to \w+"
+    r"\w*(death|disch|surviv|deceased|censor)\w*|died|dead|expire\w*|dod|outtime|outcome|los|"
+    r"length ?of ?stay|follow ?up|futime|time to \w+|days to \w+"
 )
 _BIRTH = r"birth\w*|born|dob|yob"
 _OUTCOMES = {
@@ -169,7 +169,7 @@ def _add_sites(draft: Draft, columns: Iterable[Column]) -> None:
     if "by" in draft.data.get("sites", {}):
         return
     several = "file" in draft.data
-    groups = [column for column in columns if 2 <= len(column.values) <= len(column.cells) / 5]
+    groups = [column for column in columns if 2 <= len(column.values) <= len(column.cells) / 2]
     groups = [column for column in groups if column.name not in draft.used and not _is_flag(column)]
     sites = [column for column in groups if column.is_named(HOSPITAL)]
     if several:  # a hospital that is in several files shows that they are years, or parts

@@ -322,6 +322,14 @@ def test_a_workbook_with_two_fitting_sheets_needs_one_named(files):
     assert folder.prepare(sheet=2019).samples.series.ravel() == approx([1.052, 2.5])
 
 
+def test_a_workbook_may_hold_its_measurements_on_another_sheet(table, values_of):
+    folder = table("", file="t.xlsx", measurements={"name": "test", "value": "result"})
+    with pd.ExcelWriter(folder.folder / "t.xlsx") as book:
+        pd.DataFrame({"id": [1, 1], "test": "x", "result": [2, 4]}).to_excel(book, sheet_name="Results")
+        pd.DataFrame({"id": [1], "y": [0]}).to_excel(book, sheet_name="Visits")
+    assert values_of(folder.prepare(), 1, "x") == {0: 3}
+
+
 def test_a_dataframes_fault_names_its_row_and_no_scratch_file(table):
     frame = pd.DataFrame({"id": [1, 2], "x": [1.5, "high"], "y": 0})
     with pytest.raises(FedsimError, match=r"^DataFrame, row 2, column x: 'high'"), as_path(frame) as path:

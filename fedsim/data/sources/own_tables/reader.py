@@ -49,7 +49,8 @@ class Reader:
         self.layouts = [read_layout(path, list(filter(None, expected)), source.saved) for path in self.paths]
         self.place = self.paths[0] if len(self.paths) == 1 else source.folder
         self.identity = Identity(source, self.layouts, labelled)
-        self.repeats = self.long is not None and self._long_paths(self.long) == self.paths
+        long = self.long
+        self.repeats = long is not None and self._is_visits_table(self._long_paths(long), long.name)
         self.keep = {
             self._cell(name, f"_keep_{index}", isinstance(kept, Condition) and bool(kept.bounds)): kept
             for index, (name, kept) in enumerate(source.keep.items())
@@ -69,6 +70,10 @@ class Reader:
         return (
             beside(self.source, self.paths, long.file, "data.measurements.file") if long.file else self.paths
         )
+
+    def _is_visits_table(self, paths: Sequence[Path], column: str) -> bool:
+        """In a workbook, a long table may be another sheet."""
+        return paths == self.paths and all(each.grid is None or each.has(column) for each in self.layouts)
 
     def extract(self) -> Extract:
         source, identity = self.source, self.identity
@@ -208,8 +213,9 @@ class Reader:
                 f"{paths[0]} does not say whose visits its rows belong to. Name an id in data.patient or "
                 "data.visit, and give each hospital a folder with its own tables."
             )
+        own_column, _ = next(iter(columns.values()))
         columns = identity.key | columns
-        if paths != self.paths:
+        if not self._is_visits_table(paths, own_column):
             saved = Saved(self.source.encoding)
             layouts = [read_layout(path, [name for name, _ in columns.values()], saved) for path in paths]
         return f"""(SELECT * EXCLUDE ({", ".join(identity.key)}), {identity.stay(paths)} AS stay
