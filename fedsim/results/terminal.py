@@ -93,7 +93,7 @@ def showing_progress(console: Console, jobs: Mapping[str, Sequence[JobFolder]]) 
 def show_results(console: Console, results: Results, record: RunRecord) -> None:
     summary = results.summary
     if len(summary):
-        _show_table(console, *_comparison(summary, len(record.cohort.sites) > 1))
+        _show_table(console, *arms_table(summary, len(record.cohort.sites) > 1))
         fullest = summary.nlargest(1, "n").iloc[0]
         patients = f"{fullest['n']:,} test stays, {fullest['events']:,} with the outcome"
         seeds = f"; mean ± SD of {fullest['seeds']} seeds" if fullest["seeds"] > 1 else ""
@@ -114,7 +114,7 @@ def show_results(console: Console, results: Results, record: RunRecord) -> None:
     say(console, f"Report:  {results.folder / REPORT_FILE}")
 
 
-def _comparison(summary: pd.DataFrame, several_sites: bool) -> tuple[list[str], list[list[str]]]:
+def arms_table(summary: pd.DataFrame, several_sites: bool) -> tuple[list[str], list[list[str]]]:
     first, *others = [WITHIN] * several_sites + [*RANKING]
     others += [score for score in (HELD_OUT, *OVER_TIME) if summary[score].notna().any()]
     rows = [

@@ -15,6 +15,7 @@ from fedsim.compute import choose_device
 from fedsim.core.errors import FedsimError
 from fedsim.data.cohort import open_cohort
 from fedsim.report.page import write_report
+from fedsim.results.notebook import ShownResults
 from fedsim.results.run_folder import claimed
 from fedsim.results.tables import Results, write_tables
 from fedsim.results.terminal import show_cohort, show_results, showing_progress
@@ -82,7 +83,7 @@ def run_study(
     show_results(console, results, record)
     if failures:
         raise FedsimError("\n".join(failures[arm] for arm in scenario.arms if arm in failures))
-    return results
+    return ShownResults(**vars(results), record=record)
 
 
 def _execute(assignments: list[Assignment], machines: Machines) -> list[Outcome]:

@@ -8,7 +8,7 @@ from typing import Any
 
 import yaml
 
-SEEDS = [0]
+SEEDS = [0, 1, 2]
 ARMS = {
     "centralized": {"scope": "centralized"},
     "centralized-logistic": {"scope": "centralized", "model": "logistic"},
