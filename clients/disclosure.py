@@ -1,11 +1,16 @@
 """Keeping groups of fewer than `min_cell` patients out of what a site releases."""
 
+import secrets
 from collections import Counter
+from functools import cached_property
+from pathlib import Path
 
 import numpy as np
+from scipy.special import expit
 
 from fedsim.core.arrays import Array
-from fedsim.core.seeding import uniform_by_key
+from fedsim.core.seeding import derive_seed, uniform_by_key
+from fedsim.core.storage import write_file
 from fedsim.metrics import UNITS
 from fedsim.protocol.messages import MERGED
 
@@ -23,28 +28,35 @@ def merge_small(codes: Array, patients: Array, min_cell: int) -> Array:
     return np.where(merged, MERGED, codes)
 
 
-def merge_small_nested(labels: Array, patients: Array, min_cell: int) -> Array:
-    """Merges each column of [stay, label] within the earlier ones, so that no combination is rare.
-
-    Histograms by period and by sex could otherwise be crossed, since a risk all but names its stay.
-    """
-    labels = labels.copy()
-    for column in range(labels.shape[1]):
-        _, parents = np.unique(labels[:, :column], axis=0, return_inverse=True)
-        for parent in np.unique(parents):
-            inside = parents == parent
-            labels[inside, column] = merge_small(labels[inside, column], patients[inside], min_cell)
-    return labels
-
-
 def patient_units(patients: Array) -> Array:
     """Each stay's resampling unit, which is the same for a patient at every site."""
     return (uniform_by_key(patients, "resampling unit") * UNITS).astype(np.int64)
 
 
-def grouped_units(patients: Array, min_cell: int, secret: str) -> Array:
-    """Units of `min_cell` patients or more, dealt by a secret so that nobody can look up a patient's."""
-    people, person = np.unique(patients, return_inverse=True)
-    places = uniform_by_key(people, "order", secret).argsort().argsort()
-    groups = places % max(1, len(people) // min_cell)
-    return patient_units(np.char.add(secret, groups.astype(str)))[person]
+def worth(log_odds: Array, patients: Array) -> float:
+    """How many patients with an even chance would leave a group's number of events as much in doubt.
+
+    It takes no outcome, so it can tell whether a group is large enough before any outcome is summed.
+    """
+    doubt = 4 * expit(log_odds) * expit(-log_odds)
+    return float(np.bincount(np.unique(patients, return_inverse=True)[1], doubt).clip(max=1).sum())
+
+
+class Secret:
+    """A hospital's randomness that the coordinator cannot repeat, and that a restart does."""
+
+    def __init__(self, folder: Path) -> None:
+        self._path = folder / "secret"
+
+    @cached_property
+    def _text(self) -> str:
+        if not self._path.exists():
+            write_file(self._path, secrets.token_hex(16).encode())
+        return self._path.read_text()
+
+    def random(self, *purpose: int | str) -> np.random.Generator:
+        return np.random.default_rng(derive_seed(self._text, *purpose))
+
+    def rounded(self, values: Array, *purpose: int | str) -> Array:
+        """Up or down at random and without bias, since one patient's worth would give her risk."""
+        return np.asarray(values + self.random(*purpose).random(len(values)), np.int64)

@@ -16,6 +16,7 @@ from fedsim.study.job_folder import folder_name
 class Store:
     def __init__(self, folder: Path) -> None:
         self._root = folder
+        self.home = folder / "home"  # laid out as a run's output folder
 
     def folder(self, task: Task) -> Path:
         return self._job(task.arm, task.seed)

@@ -64,9 +64,8 @@ def _fit_sums(records: Records, task: Task, request: Arrays) -> Answer:
 
 
 def _waves(records: Records, task: Task, request: Arrays) -> Answer:
-    asked = under_prefix(ASKED, request)
-    waves = wave_sums(_raw(records, task, request), asked["scale"], int(asked["count"]))
-    return Answer(arrays={"waves": waves.astype(np.float32)}, patients=Validating.of(records, task).patients)
+    waves = wave_sums(_raw(records, task, request), request[f"{ASKED}/scale"])
+    return Answer(arrays={"waves": waves}, patients=Validating.of(records, task).patients)
 
 
 def _raw(records: Records, task: Task, request: Arrays) -> Array:

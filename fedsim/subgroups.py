@@ -11,6 +11,7 @@ from fedsim.core.settings import find_spelling
 
 KINDS = ("sex", "age")
 UNKNOWN = "unknown"
+_TAKEN = ("trained_through", "site", "period", "unit", "bin", "negatives", "positives", "alert", "band")
 _AGE_EDGES = (45, 65, 80)
 _AGE_BANDS = ("under 45", "45 to 64", "65 to 79", "80 and over")
 
@@ -18,6 +19,11 @@ _AGE_BANDS = ("under 45", "45 to 64", "65 to 79", "80 and over")
 def kinds(schema: Schema) -> tuple[str, ...]:
     """The static features by which stays are grouped."""
     return (*KINDS, *schema.subgroups)
+
+
+def column_of(kind: str) -> str:
+    """A kind's name in the score files, where it must not clash with one that means something else."""
+    return f"by {kind}" if kind in _TAKEN else kind
 
 
 def with_subgroups(schema: Schema, typed: Iterable[str]) -> Schema:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from fedsim.core.arrays import Arrays, under_prefix
+from fedsim.core.arrays import Arrays
 from fedsim.core.storage import write_file, write_json
 from fedsim.models.layers.site_heads import as_site_head, head_of
 from fedsim.protocol.flower import Context, Grid, ServerApp
@@ -56,17 +56,14 @@ def run_job(job: Job, grid: Grid) -> None:
             )
         else:
             without_model += members
-    write_scores(job, scores)
-    if job.arm.scope != "local":  # where each site has prototypes of its own
-        write_explanation(job, result)
-    left_out = {
-        site: int(count[0]) for final in scores[-1] for site, count in under_prefix("left_out", final).items()
-    }
+    if not job.deployed:
+        write_scores(job, scores)
+    write_explanation(job, result)
     log = {
         "provenance": job.provenance.model_dump(),
         "without_model": without_model,
-        "test_patients_left_out": {site: count for site, count in left_out.items() if count},
-        "not_scored": sorted(set(job.nodes) - set(left_out)),  # sites that a quorum went on without
+        "test_patients_left_out": {},
+        "not_scored": [],
         "validation_pairs": [
             sum(int(final["validation_pairs"][part]) for final in scores[-1] if "validation_pairs" in final)
             for part in (0, 1)

@@ -43,8 +43,7 @@ class Federation:
             replies = sites.each(self._members, Query(Action.CONSOLIDATE, task, weights))
             gates = {each.site: each.fields(Consolidation).model_dump(exclude_none=True) for each in replies}
             log["gate"] = {site: gate for site, gate in gates.items() if gate}
-        validating = self._job.taking_part(self._members, task.stage)
-        weights, scores = assess(sites, self._members, validating, task, weights)
+        weights, scores = assess(self._job, sites, self._members, task, weights)
         return StageResult(weights, scores, log | sites.meter.read())
 
     def _learn(

@@ -14,10 +14,7 @@ from fedsim.core.settings import Settings
 from fedsim.core.storage import pack_arrays, unpack_arrays
 from fedsim.data.cohort import ALL
 from fedsim.study.arm import Arm
-from fedsim.subgroups import KINDS
 
-# The first four are indices, into Scores.sites, Task.periods and the subgroups' names.
-CELL_COLUMNS = ("site", "period", *KINDS, "unit", "bin", "negatives", "positives")
 MERGED = -1  # in place of an index that too few patients share
 ASKED = "asked"  # the prefix of a request's arrays that are not weights
 
@@ -40,19 +37,25 @@ class Action(StrEnum):
     CALIBRATE = "evaluate.calibration"  # replies the sums for a Newton step from the asked `line`
     RANK = "evaluate.ranks"  # replies the summed `waves` of the validation risks
     SCORE_VALIDATION = "evaluate.validation_scores"  # replies `histogram`, and `pairs` within sites
-    SCORE = "evaluate.test"  # replies Scores, and `cells`: rows of CELL_COLUMNS
-    # Replies Scores and, if that names a site, sums over the test stays: `stays`, `attention`, `confidence`,
-    # and `members` as rows of site, prototype, stays, events.
-    EXPLAIN = "evaluate.explanation"
+    SCORE = "evaluate.test"  # replies Scores, and `rows`: the site, then scoring.row_columns
+    EXPLAIN = "evaluate.explanation"  # replies `stays`, `attention`, `confidence`, and prototypes' `worth`
+    COUNT_MEMBERS = "evaluate.members"  # replies the stays and events of the asked prototypes
+    LIST_MEMBERS = "evaluate.members_by_site"  # replies Scores, and `rows` of site, prototype, stays, events
+    # A deployment's last phase, whose requests hold a scoring.Question.
+    ROLL_CALL = "query.roll_call"  # replies a Standing
+    POOL = "evaluate.pooled"  # replies one step's sums for each cell
+    OWN_FIGURES = "evaluate.own"  # replies OwnFigures
 
 
 # The coordinator gets only their totals.
 SUMMED = frozenset({Action.COUNT, Action.SCALE, Action.START, Action.TRAIN})
-SUMMED |= {Action.VALIDATE, Action.CALIBRATE, Action.RANK}
+SUMMED |= {Action.VALIDATE, Action.CALIBRATE, Action.RANK, Action.EXPLAIN, Action.COUNT_MEMBERS, Action.POOL}
 # A real hospital does the work, and sends an empty reply.
-SIMULATION_ONLY = frozenset({Action.FIT, Action.HEAD})
+SIMULATION_ONLY = frozenset(
+    {Action.FIT, Action.HEAD, Action.SCORE, Action.SCORE_VALIDATION, Action.LIST_MEMBERS}
+)
 # Likewise, unless its policy lets its own scores leave.
-OWN_SCORES: frozenset[Action] = frozenset()
+OWN_SCORES = frozenset({Action.OWN_FIGURES})
 TRAINING = frozenset({Action.TRAIN, Action.UPDATE})
 
 
@@ -178,7 +181,6 @@ class Consolidation(Settings):
 
 class Scores(Settings):
     sites: tuple[str, ...]  # several only for the pooled site of a centralized arm
-    left_out: int = Field(default=0, ge=0)  # test patients, at a deployed site with fewer than min_cell
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+import pandas as pd
+
 from fedsim.report.blocks import Block, Figure, Table
 from fedsim.report.charts import forest
 from fedsim.report.finished_run import FinishedRun
@@ -54,10 +56,13 @@ def by_size(run: FinishedRun) -> Iterator[Block]:
 def gain_per_hospital(run: FinishedRun) -> Iterator[Block]:
     for headline in run.findings.asking(Question.ALONE):
         arm, reference, every = headline.arm, headline.reference, run.findings.hospital_rows(headline)
-        shown = run.showable(every).sort_values("difference", ascending=False)
+        # A deployed hospital that gives a score and no counts has enough patients.
+        uncounted = every[every["n"].isna() & every["difference"].notna()]
+        shown = pd.concat([run.showable(every), uncounted]).sort_values("difference", ascending=False)
         shown = shown.assign(wording=shown["verdict"].replace(AT_A_HOSPITAL))
         judged = shown[shown["low"].notna()]
-        drawn = judged.nlargest(_HOSPITALS_DRAWN, "n").sort_values("difference", ascending=False)
+        drawn = judged.sort_values("n", ascending=False, kind="stable")[:_HOSPITALS_DRAWN]
+        drawn = drawn.sort_values("difference", ascending=False)
         if len(drawn):
             title = "Gain in AUROC from joining"
             yield Figure(
@@ -86,7 +91,10 @@ def gain_per_hospital(run: FinishedRun) -> Iterator[Block]:
             [
                 row["site"],
                 row["wording"],
-                *([f"{count:,}" for count in run.counted_hospitals.get(row["site"], ())] or ["withheld"] * 2),
+                *(
+                    [f"{count:,.0f}" for count in run.counted_hospitals.get(row["site"], ())]
+                    or ["withheld"] * 2
+                ),
                 number(row["reference_value"]),
                 number(row["arm_value"]),
                 cell(row, "difference", sign="+"),
@@ -118,7 +126,7 @@ def held_out(run: FinishedRun) -> Iterator[Block]:
     cells = []
     for (site, arm), rows in run.showable(every).groupby(["group", "arm"], sort=False):
         scores = rows.set_index("metric").to_dict("index")
-        counts = [f"{scores['auroc'][count]:,}" for count in ("n", "events")]
+        counts = [f"{scores['auroc'][count]:,.0f}" for count in ("n", "events")]
         cells.append([str(site), str(arm), *counts, *(cell(scores[score]) for score in _AT_A_NEW_HOSPITAL)])
     if cells:
         headings = [

@@ -149,7 +149,12 @@ def subgroups(run: FinishedRun) -> Iterator[Block]:
             forest(names, panels, reference={HEADINGS["calibration_intercept"]: 0}),
         )
         rows = [
-            [arm, name, f"{cells[arm, name, 'auroc']['n']:,}", f"{cells[arm, name, 'auroc']['events']:,}"]
+            [
+                arm,
+                name,
+                f"{cells[arm, name, 'auroc']['n']:,.0f}",
+                f"{cells[arm, name, 'auroc']['events']:,.0f}",
+            ]
             + [cell(cells[arm, name, score]) for score in _BY_SUBGROUP]
             for arm in run.drawn
             for name in names
@@ -169,7 +174,7 @@ def subgroups(run: FinishedRun) -> Iterator[Block]:
             "and so is the next smallest where subtracting would give them away."
         )
     for kind in withheld:
-        yield f"The sites withheld the {kind} of some test stays, in small groups."
+        yield f"The sites withheld the {kind} of some test stays, to hide small groups."
 
 
 def sweeps(run: FinishedRun) -> Iterator[Block]:

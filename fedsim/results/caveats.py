@@ -7,6 +7,7 @@ from fedsim.data.cohort import ALL
 from fedsim.results.choices import Question, headlines, standings
 from fedsim.results.estimates import MIN_EVENTS, OVER_TIME, WITHIN
 from fedsim.results.run_folder import read_log
+from fedsim.results.summed.figures import SCORES_FILE, StoredScores
 from fedsim.results.tables import Results
 from fedsim.results.wording import counted, some
 from fedsim.study.job_folder import MERGED_PERIODS
@@ -94,6 +95,8 @@ def _omissions(results: Results, record: RunRecord) -> list[str]:
         ("A quorum went on without (requests missed; see missed.json)", missed),
         ("Did not answer, so their test patients are missing from the scores", absent),
     ]
+    if (results.folder / SCORES_FILE).exists():
+        lists += [(title, list(sites)) for title, sites in StoredScores.read(results.folder).notes]
     lines = [f"{title}: {some(names)}." for title, names in lists if names]
     if (results.metrics["period"] == MERGED_PERIODS).any():
         lines.append(

@@ -134,7 +134,9 @@ def _by_hospital(given: list[Figures], by_size: list[Figures], scenario: StoredS
     group_of = {band: group for group in by_size for band in group["bands"]}
     peers = []
     for row in rows:
-        if row["obstacle"] in ("", TOO_FEW) and (group := group_of.get(size_band(row["n"]))):
+        if row["obstacle"] in ("", TOO_FEW) and (
+            group := group_of.get(row.get("band") or size_band(row["n"]))
+        ):
             row["size"] = group["size"]
             if row["metric"] == "auroc" and not group["obstacle"] and group["hospitals"] > 1:
                 peers.append((row, [row["difference"], row["se"], group["difference"], group["se"]]))

@@ -29,9 +29,10 @@ from fedsim.results.estimates import (
 from fedsim.results.hospitals import HospitalFigures, hospital_figures
 from fedsim.results.measures import MEASURES, Measures
 from fedsim.results.score_rows import BY_GROUP, grouped, metric_rows, read_rows
+from fedsim.results.summed.figures import SCORES_FILE, PooledSums, StoredScores
 from fedsim.study.job_folder import JOB_FORMAT_VERSION, JobFolder
 from fedsim.study.record import RunRecord
-from fedsim.subgroups import KINDS
+from fedsim.subgroups import column_of, kinds
 
 VALIDATION = (WITHIN, "auroc", "log_loss")
 
@@ -69,13 +70,15 @@ class Pooled(Protocol):
 
 
 def open_pooled(folder: Path, record: RunRecord, arm: str, seed: int) -> Pooled:
-    return PooledRows(folder, record, arm, seed)
+    return (PooledSums if (folder / SCORES_FILE).exists() else PooledRows)(folder, record, arm, seed)
 
 
 def open_hospitals(
     folder: Path, record: RunRecord, arms: Sequence[str], pairs: Sequence[tuple[str, str]]
 ) -> HospitalFigures:
     """Of the hospitals that give figures, which need not be all."""
+    if (folder / SCORES_FILE).exists():
+        return StoredScores.read(folder).hospital_figures()
 
     def rows_of(arm: str, seed: int) -> pd.DataFrame:
         return read_rows(JobFolder.of(folder, arm, seed).scores)
@@ -89,6 +92,7 @@ class PooledRows:
     def __init__(self, folder: Path, record: RunRecord, arm: str, seed: int) -> None:
         self._job, self._periods = JobFolder.of(folder, arm, seed), record.cohort.periods
         self._incremental = record.scenario.arms[arm].arrival == "incremental"
+        self._kinds = list(map(column_of, kinds(record.cohort.features)))
         self._holds_out = functools.partial(record.scenario.holds_out, arm)
 
     def _read(self) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -123,7 +127,7 @@ class PooledRows:
 
     def subgroups(self) -> Estimates:
         final = self._final(self._rows())
-        return {key: value for kind in KINDS for key, value in grouped(final, kind, BY_GROUP).items()}
+        return {key: value for kind in self._kinds for key, value in grouped(final, kind, BY_GROUP).items()}
 
     def metrics(self) -> pd.DataFrame:
         return metric_rows(self._rows().assign(site=ALL), self._periods)

@@ -47,6 +47,11 @@ class JobFolder:
         return self.root / "validation.parquet"
 
     @property
+    def owed_scores(self) -> Path:
+        """In a deployment, the models that some hospital has yet to score."""
+        return self.root / "owed"
+
+    @property
     def explanation(self) -> Path:
         return self.root / "explanation.json"
 

@@ -10,7 +10,7 @@ from scipy.special import expit, logit
 from fedsim.core.arrays import Array, Arrays, with_prefix
 from fedsim.metrics import BINS_PER_LOG_ODDS, MIN_VALIDATION_EVENTS
 from fedsim.protocol.messages import ASKED, Action, Form, Query, Task
-from fedsim.risk_distribution import RiskDistribution, centre_and_spread, wave_count
+from fedsim.risk_distribution import WAVE_SUMS, RiskDistribution, scale_of
 from fedsim.server.sites import Sites
 
 # A positive slope keeps the ranking, whatever a few validation patients say.
@@ -59,9 +59,8 @@ def calibrated(sites: Sites, members: Sequence[str], task: Task, weights: Arrays
         intercept, slope = fit_calibration(first, fit_sums)
         threshold = 0.0
         if 0 < first["events"] < stays:
-            scale, count = centre_and_spread(first["moments"]), wave_count(stays)
-            asked = {"scale": scale, "count": np.array(count)}
-            waves = ask(Action.RANK, asked, {"waves": Form(np.float32, (1 + 2 * count,))})["waves"]
+            scale = scale_of(first["moments"])
+            waves = ask(Action.RANK, {"scale": scale}, {"waves": Form(np.float32, (WAVE_SUMS,))})["waves"]
             log_odds, shares = RiskDistribution(scale, waves).grid
             threshold = best_threshold(slope * log_odds + intercept, shares)
         # On the border between two bins, so that a histogram and the exact risks give the same alerts.
@@ -78,7 +77,7 @@ def fit_calibration(first: Arrays, fit_sums: Callable[[Array, bool], Arrays]) ->
     """
     stays, events = first["moments"][0], first["events"]
     with_slope = bool(min(events, stays - events) >= MIN_VALIDATION_EVENTS)
-    centre, spread = centre_and_spread(first["moments"])
+    centre, spread, _ = scale_of(first["moments"])
     # A change is a shift at the centre and a steepening about it.
     to_line, reach = np.array([[1, -centre], [0, 1]]), np.array([1, max(spread, 0.1)])
     change, line, sums = np.zeros(2), np.array([0.0, 1.0]), first

@@ -32,8 +32,7 @@ def test_replies_hold_no_id_and_no_generator(tmp_path, replies):
     contents = [packed_content(reply.content) for reply in replies]
     assert not any(b"patient-" in content or b"stay-" in content for content in contents)
     sent = {name for content in contents for name in Packet.from_bytes(content).arrays}
-    groups, scores = {"members"}, {"histogram", "cells", "stays", "attention", "confidence"}
-    assert sent == {"summand", "pairs"} | groups | scores
+    assert sent == {"summand", "pairs", "histogram", "rows"}
 
 
 def test_every_reply_of_a_job_was_built_by_release(tmp_path, replies, monkeypatch):

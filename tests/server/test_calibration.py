@@ -4,7 +4,7 @@ from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import f1_score, roc_auc_score
 
-from fedsim.risk_distribution import RiskDistribution, centre_and_spread, moments, wave_count, wave_sums
+from fedsim.risk_distribution import RiskDistribution, moments, scale_of, wave_sums
 from fedsim.server.evaluation.validation import best_threshold, fit_calibration
 
 
@@ -27,8 +27,8 @@ def fitted(raw, labels, asked=None):
 
 
 def distribution(log_odds):
-    scale = centre_and_spread(moments(log_odds))
-    return RiskDistribution(scale, wave_sums(log_odds, scale, wave_count(len(log_odds))))
+    scale = scale_of(moments(log_odds))
+    return RiskDistribution(scale, wave_sums(log_odds, scale))
 
 
 def draw(count, slope, intercept):

@@ -19,6 +19,7 @@ from fedsim.deployment.coordinator.agreement import agree
 from fedsim.deployment.coordinator.grid import LinkGrid
 from fedsim.deployment.coordinator.host import Host, hosting, send_results
 from fedsim.deployment.coordinator.members import Members
+from fedsim.deployment.coordinator.scores import Scoring, is_scored
 from fedsim.deployment.coordinator.waiting import MISSED_FILE, Absences
 from fedsim.deployment.files import require_unused
 from fedsim.deployment.kits import Address, ServerKit
@@ -31,6 +32,7 @@ from fedsim.results.tables import write_tables
 from fedsim.results.terminal import say, show_results, showing_progress
 from fedsim.server import app as server
 from fedsim.server.job import Job, plan_jobs
+from fedsim.server.sites import Sites
 from fedsim.study.job_folder import MEMBERS_FILE
 from fedsim.study.record import RECORD_FILE, DeploymentNotes, RunRecord
 from fedsim.study.scenario import Scenario
@@ -75,6 +77,7 @@ class Coordinator:
                 Absences(self._out),
             )
             failures = self._train(host, jobs, absences)
+            self._score(host, [job for job in jobs if job.name not in failures], absences)
             self._conclude(host, absences, failures)
             self._end(host, members.sites, jobs, list(failures))
         if failures:
@@ -131,6 +134,14 @@ class Coordinator:
                     if failure := _run_job(host, job, absences):
                         failures[job.name] = f"Arm {job.name} failed with seed {job.seed}: {failure}"
         return failures
+
+    def _score(self, host: Host, jobs: list[Job], absences: Absences) -> None:
+        if jobs and not is_scored(self._out, jobs):
+            with host.link.new_run() as run:
+                grid = LinkGrid(run, host.waiter, jobs[0].nodes, absences=absences)
+                Scoring(Sites(grid, jobs[0].nodes, jobs[0].quorum_sums), jobs, self._record).scores().write(
+                    self._out
+                )
 
     def _conclude(self, host: Host, absences: Absences, failures: dict[str, str]) -> None:
         missed = self._notes.missed = dict(Counter(each.site for each in absences.missed))

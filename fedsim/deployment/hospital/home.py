@@ -4,6 +4,7 @@ import shutil
 from pathlib import Path
 
 from fedsim.clients.app import NodeConfig, open_site
+from fedsim.clients.store import Store
 from fedsim.core.storage import read_json
 from fedsim.data.cohort import open_cohort
 from fedsim.protocol.handshake import Proposal
@@ -29,7 +30,7 @@ def train_at_home(node: NodeConfig, proposal: Proposal, task: Task, models: Path
         provenance=cohort.provenance,
         data=proposal.data,
         nodes={node.site: FIRST_NODE},
-        out=Path(node.state) / "home",
+        out=Store(Path(node.state)).home,
     )
     assignment = Assignment(job=job, cohort=Path(node.cohort), device=node.device)
     if not job.folder.predictions.exists() and (failure := simulate(assignment)):

@@ -9,11 +9,13 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PublicKey
 from fedsim.clients import app as clients
 from fedsim.clients.audit import Audit, occasion
 from fedsim.clients.release import Hospital
+from fedsim.clients.shard import Shard
 from fedsim.clients.store import Store
 from fedsim.core.arrays import Arrays
 from fedsim.core.errors import FedsimError
 from fedsim.core.storage import read_arrays
 from fedsim.data.cohort import open_cohort
+from fedsim.deployment.hospital import scores
 from fedsim.deployment.hospital.home import train_at_home
 from fedsim.deployment.hospital.site_data import cohort_folder, columns_read
 from fedsim.deployment.hospital.study_folder import StudyFolder, Terms
@@ -82,6 +84,11 @@ class Participation:
             self.site, str(prepared), str(self.folder / "state"), device, hospital
         )
         self.release = self._node.release
+        home, scopes = (
+            Store(Path(self._node.state)).home,
+            {name: arm.scope for name, arm in self.proposal.arms.items()},
+        )
+        self._scores = scores.HomeScores(self.site, Shard(cohort, self.site), home, policy.own_scores, scopes)
 
     def answer(self, request: Message) -> Message:
         self.kept.fix_terms(self._terms)
@@ -102,11 +109,14 @@ class Participation:
     def _work(self, action: Action, request: Message) -> Message:
         asked = occasion(request)
         doing = printable(f"Working on {asked.get('arm')}, seed {asked.get('seed')}.")
+        doing = "Working out the scores." if action in scores.ACTIONS else doing
         if doing != self._last_told:
             self._tell(doing)
             self._last_told = doing
         if action is Action.TRAIN_AT_HOME:
             reply = self.release.answer(request, self._train_at_home)
+        elif action in scores.ACTIONS:
+            reply = self.release.answer(request, self._scores.answer)
         else:
             reply = clients.app(request, Context(0, 0, vars(self._node), RecordDict(), {}))
         if reply.has_error():

@@ -14,6 +14,7 @@ import pytest
 import fedsim
 from fedsim.saved_model import open_model
 
+_AT_A_HOSPITAL = ["arm", "site", "metric", "difference", "low", "high", "n", "events"]
 REPLAY = "arms/federated-replay/seed-0/model/model.safetensors"
 
 
@@ -59,13 +60,22 @@ def test_the_folder_is_the_simulations_without_patient_level_files(deployed, sim
     def files(folder):
         return {str(path.relative_to(folder)) for path in folder.rglob("[!.]*") if path.is_file()}
 
-    wanted = {name for name in files(simulated) if "centralized" not in name and "predictions" not in name}
-    assert files(deployed.out) == wanted | {"members.json"}
+    at_home = ("centralized", "local/seed-0/model", ".parquet")
+    wanted = {name for name in files(simulated) if not any(part in name for part in at_home)}
+    found = {name for name in files(deployed.out) if not name.startswith("sums/")}
+    assert found == wanted | {"members.json", "scores.json"}
     real, simulation = (
         pd.read_csv(folder / "summary.csv", index_col="arm")[["auroc", "auprc", "n", "events"]]
         for folder in (deployed.out, simulated)
     )
-    pd.testing.assert_frame_equal(real, simulation.drop("centralized"))
+    # With 90 test patients the sums are few, and the scores less exact than with thousands.
+    pd.testing.assert_frame_equal(real, simulation.drop("centralized"), atol=0.03, check_exact=False)
+    real, simulation = (
+        pd.read_csv(folder / "comparisons.csv").query("site != 'all'").reset_index(drop=True)[_AT_A_HOSPITAL]
+        for folder in (deployed.out, simulated)
+    )
+    assert len(real)
+    pd.testing.assert_frame_equal(real, simulation)
     record = json.loads((deployed.out / "run.json").read_text())
     assert (record["status"], record["deployment"]["skipped_arms"]) == ("finished", ["centralized"])
     assert record["deployment"]["fingerprints"] == [deployed.fingerprint]

@@ -126,8 +126,7 @@ def test_a_sites_min_cell_holds_whatever_the_scenario_says(consortium, study):
     trained = [stage["samples"]["south"] for stage in log["stages"] if "south" in stage["samples"]]
     assert len(trained) == 1
     assert trained[0] >= 90
-    scores = [each for each in consortium.audit("south") if each["kind"] == Action.SCORE]
-    assert {each["arrays"]["cells"]["shape"][0] for each in scores} == {0}
+    assert Action.OWN_FIGURES not in {each["kind"] for each in consortium.audit("south")}
     assert study.read("run.json")["deployment"]["sites"]["south"]["min_cell"] == 90
     assert "south uses min_cell 90" in study.screen.getvalue()
 
