@@ -7,6 +7,7 @@ from pydantic import Field
 
 from fedsim.core.schema import Schema
 from fedsim.data.reading.cells import complaint, first_reason, listed
+from fedsim.data.reading.declared import category_index
 from fedsim.data.reading.groupings import with_named_columns
 from fedsim.data.reading.tables import Columns, find_tables, require_keys, scan
 from fedsim.data.source import Extract, Grouping, Source
@@ -94,10 +95,13 @@ class Eicu(Source):
             CREATE TABLE stays AS
             SELECT patientunitstayid, patientunitstayid::VARCHAR AS stay, uniquepid AS patient, label,
                 hospitalid, hospitaldischargeyear::VARCHAR AS year, years AS static_0,
-                CASE lower(gender) WHEN 'female' THEN 0 WHEN 'male' THEN 1 END AS static_1,
+                gender, {category_index('gender', dict.fromkeys(SEX.categories, ()))} AS static_1,
                 admissionheight AS static_2, admissionweight AS static_3,
                 {first_reason(rules)} AS excluded
             FROM unit_stays""")
+        ((other_sex,),) = database.sql(
+            "SELECT count(gender) FROM stays WHERE excluded IS NULL AND static_1 IS NULL"
+        ).fetchall()
         static = AGE, SEX, FEATURES["height"], FEATURES["weight"]
         return Extract(
             schema=Schema(
@@ -110,6 +114,7 @@ class Eicu(Source):
             note="eICU",
             hours=self.hours,
             drop_empty_stays=True,
+            dropped={"unknown category of sex": other_sex},
         )
 
     def _groupings(self, database: "DuckDBPyConnection", tables: dict[str, Path]) -> dict[str, Grouping]:

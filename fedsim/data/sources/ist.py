@@ -183,7 +183,9 @@ def _number(text: str) -> float:
 
 
 def _whole(text: str) -> int:
-    return int(re.sub(r"[.,]0+$", "", text))
+    if not _number(text).is_integer():
+        raise ValueError(text)
+    return int(_number(text))
 
 
 def _year(text: str) -> str:

@@ -1,3 +1,4 @@
+import numpy as np
 from pytest import approx
 
 from fedsim.data.cohort.unlabelled import prepare_unlabelled
@@ -37,6 +38,12 @@ def test_no_age_or_outcome_is_guessed(eicu, values_of):
     assert values_of(cohort, 1, "age") == 90
     odd = eicu([unit_stay(1, hospitaldischargestatus="Dead")]).refusal()
     assert "patient.csv, line 2, column hospitaldischargestatus: 'Dead'" in odd
+
+
+def test_a_sex_that_is_not_read_is_counted(eicu):
+    cohort = eicu([unit_stay(1, gender="M"), unit_stay(2, gender="Other"), unit_stay(3, gender="")]).prepare()
+    np.testing.assert_array_equal(cohort.samples.static[:, 1], [1, np.nan, np.nan])
+    assert cohort.description.dropped == {"unknown category of sex": 1}
 
 
 def test_small_hospitals_are_grouped_by_region_and_patients_are_not_split(eicu):
