@@ -17,7 +17,7 @@ from fedsim.models.layers.site_heads import sites_with_heads
 from fedsim.models.randomness import seeded
 from fedsim.study.arm import AnyModel
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # 1 lacks only keys that have a default
 WEIGHTS_FILE, CARD_FILE = "model.safetensors", "model.json"
 
 
@@ -45,7 +45,7 @@ def open_model(folder: Path, site: str | None = None) -> tuple[ModelCard, Model]
         below = sorted([*folder.glob(f"*/{CARD_FILE}"), *folder.glob(f"arms/*/*/model/**/{CARD_FILE}")])
         example = below[0].parent if below else "DIR/arms/federated/seed-0/model"
         raise FedsimError(f"{folder} has no {CARD_FILE}. Give the folder of one model, such as {example}.")
-    stored = read_json(folder / CARD_FILE, FORMAT_VERSION)
+    stored = read_json(folder / CARD_FILE, FORMAT_VERSION, oldest=1)
     del stored["format_version"]
     try:
         card = ModelCard.model_validate(stored)
