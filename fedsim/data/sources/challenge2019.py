@@ -1,6 +1,8 @@
 """PhysioNet/CinC Challenge 2019: whether sepsis follows an ICU stay's first hours."""
 
 from collections import Counter
+from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -118,6 +120,7 @@ class Challenge2019(Source):
         stays = []
         for number, (hospital, path) in enumerate(records):
             rows = _rows(path, labelled)
+            _require_hourly(path, rows[: self.hours])
             labels = [row.endswith("1") for row in rows] if labelled else []
             excluded = too_early if any(labels[: self.hours]) else None
             stays.append(
@@ -162,19 +165,23 @@ def _rows(path: Path, labelled: bool) -> list[str]:
     layout.require([*_READ, _LABEL] if labelled else _READ)
     positions = [layout.position(name) if layout.has(name) else None for name in _COLUMNS]
     rows = []
-    for place, cells in layout.rows():
-        if not "".join(cells).strip():
-            continue
-        if len(cells) != len(layout.names):
-            raise FedsimError(
-                f"{path}, {place}: {len(cells)} cells where the header has {len(layout.names)}, "
-                "so the file is cut short or damaged. Copy it again."
-            )
+    for place, cells in layout.whole_rows():
         *values, label = ("" if at is None else cells[at].strip().replace("\n", " ") for at in positions)
         if labelled and label not in ("0", "1", "0.0", "1.0"):
             raise FedsimError(f"{path}, {place}: {_LABEL} is {label!r:.40}. It must be 0 or 1.")
         rows.append("|".join([*values, label[:1]]))
     return rows
+
+
+def _require_hourly(path: Path, rows: list[str]) -> None:
+    """Rows that were sorted or thinned out would bring later hours into the window."""
+    texts = [row.rsplit("|", 2)[1].replace(",", ".") for row in rows]
+    with suppress(ValueError):  # a file without ICULOS is taken as it is
+        for before, hour in pairwise(map(float, texts)):
+            if abs(hour - before - 1) > 0:  # not so for NaN
+                raise FedsimError(
+                    f"{path}: ICULOS goes from {before:g} to {hour:g}. Give a row for each hour, in order."
+                )
 
 
 def _split_rows(database: "DuckDBPyConnection", paths: list[Path]) -> None:

@@ -95,7 +95,7 @@ class Eicu(Source):
             CREATE TABLE stays AS
             SELECT patientunitstayid, patientunitstayid::VARCHAR AS stay, uniquepid AS patient, label,
                 hospitalid, hospitaldischargeyear::VARCHAR AS year, years AS static_0,
-                gender, {category_index('gender', dict.fromkeys(SEX.categories, ()))} AS static_1,
+                gender, {category_index("gender", dict.fromkeys(SEX.categories, ()))} AS static_1,
                 admissionheight AS static_2, admissionweight AS static_3,
                 {first_reason(rules)} AS excluded
             FROM unit_stays""")

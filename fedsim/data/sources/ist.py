@@ -165,14 +165,7 @@ def _rows(path: Path, labelled: bool) -> Iterator[_Row]:
     layout = read_layout(path, needed)
     layout.require(needed)
     positions = {name: layout.position(name) for name in (*needed, "HOSPNUM", "COUNTRY") if layout.has(name)}
-    for place, cells in layout.rows():
-        if not "".join(cells).strip():
-            continue
-        if len(cells) != len(layout.names):
-            raise FedsimError(
-                f"{path}, {place}: {len(cells)} cells where the header has {len(layout.names)}, "
-                "so the file is cut short or damaged. Copy it again."
-            )
+    for place, cells in layout.whole_rows():
         texts = ((name, cells[position].strip()) for name, position in positions.items())
         yield _Row(f"{path}, {place}", {name: text for name, text in texts if text.lower() not in _MISSING})
 

@@ -100,3 +100,12 @@ def test_new_2019_records_need_no_label_and_no_later_row(sepsis):
     new = prepare_unlabelled(sepsis.source(path=sepsis.folder / "new"), cohort.description.features)
     assert list(new.stays["stay"]) == ["p9"]
     assert new.samples.series.tobytes() == cohort.samples.series[-1].tobytes()
+
+
+def test_sepsis_rows_that_are_not_hour_by_hour_are_refused(sepsis):
+    def newest_first(text):
+        header, *rows = text.splitlines()
+        return "\n".join([header, *reversed(rows)])
+
+    sepsis.edit("training/training_setB/p5.psv", newest_first)
+    assert "p5.psv: ICULOS goes from 43 to 42" in sepsis.refusal()
