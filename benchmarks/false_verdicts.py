@@ -1,6 +1,6 @@
 """How often an arm is called better or worse than itself under other seeds.
 
-    python benchmarks/false_verdicts.py DATA OUT [--only STUDY]... [--pool N] [--jobs N]
+    python benchmarks/false_verdicts.py DATA OUT [--arm NAME]... [--pool N] [--jobs N]
 
 DATA holds challenge-2012/ and ist/. Each arm is trained once with a pool of seeds, and every comparison draws
 two sets of them that share none. So comparisons overlap, and the pool's size limits what they can show.
@@ -23,11 +23,14 @@ from fedsim.study.job_folder import JobFolder
 from fedsim.study.record import RunRecord
 
 COMPARISONS = 100
-SMALL_PRISM = {"scope": "centralized", "model": {"max_steps": 2}, "training": {"rounds": 10}}
-# By study: its data, and the bundled arms to run beside a small PRISM.
-STUDIES = {
-    "challenge2012_icus": ("challenge-2012", ["centralized-lightgbm", "local-lightgbm"]),
-    "ist_hospitals": ("ist", ["centralized-lightgbm"]),
+STUDIES = {"challenge2012_icus": "challenge-2012", "ist_hospitals": "ist"}
+# Cheap arms. The second trains few trees on few inputs, so that much hangs on its seed.
+ARMS = {
+    "trees": {"scope": "centralized", "model": "lightgbm"},
+    "lucky-trees": {
+        "scope": "centralized",
+        "model": {"name": "lightgbm", "max_trees": 30, "learning_rate": 0.2, "feature_share": 0.05},
+    },
 }
 
 
@@ -64,19 +67,19 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path)
     parser.add_argument("out", type=Path)
-    parser.add_argument("--only", action="append", choices=STUDIES)
+    parser.add_argument("--arm", action="append", help="a bundled arm, in place of the two cheap ones")
     parser.add_argument("--pool", type=int, default=15)
     parser.add_argument("--jobs", type=int)
     options = parser.parse_args()
     counts = {}
-    for study in options.only or STUDIES:
-        data, bundled = STUDIES[study]
+    added = {f"arms.{name}": arm for name, arm in ARMS.items()}
+    for study, data in STUDIES.items():
         results = fedsim.run(
             study,
             data=options.data / data,
             out=options.out / study,
-            arms=["small-prism", *bundled],
-            overrides={"seeds": list(range(options.pool)), "arms.small-prism": SMALL_PRISM},
+            arms=options.arm or list(ARMS),
+            overrides={"seeds": list(range(options.pool))} | added,
             jobs=options.jobs,
             quiet=True,
         )

@@ -49,7 +49,15 @@ def by_size(run: FinishedRun) -> Iterator[Block]:
             for row in rows
         ]
     if cells:
-        headings = ["Arm", "Test stays a hospital", "Verdict", "Hospitals", "Arm", "Reference", "Difference"]
+        headings = [
+            "Arm",
+            "Test stays a hospital",
+            "Verdict",
+            "Hospitals",
+            "Its AUROC",
+            "Reference's",
+            "Difference",
+        ]
         yield Table("sizes", "Within-site AUROC by hospital size.", headings, cells, 3, folded=True)
 
 

@@ -20,12 +20,31 @@ _DECISIONS = {True: ("updated", tint(RED, _DEEPEST_TINT)), False: ("kept", tint(
 
 def _pooled_aurocs(run: FinishedRun) -> pd.DataFrame:
     metrics = run.results.metrics
-    return run.showable(metrics[(metrics["site"] == ALL) & (metrics["metric"] == "auroc")])
+    return metrics[(metrics["site"] == ALL) & (metrics["metric"] == "auroc")]
+
+
+def _shown_aurocs(run: FinishedRun) -> pd.DataFrame:
+    """Next-period AUROC and forgetting are means over periods, so they too are totals to subtract from."""
+    aurocs, periods = _pooled_aurocs(run), run.periods
+    first_seed = aurocs[(aurocs["seed"] == run.seeds[0]) & aurocs["value"].notna()]
+    withheld = set()
+    for model_for in (
+        {new: old for old, new in pairwise(periods)},
+        {period: period for period in periods[:-1]},
+    ):
+        for arm, parts in first_seed[
+            first_seed["period"].map(model_for) == first_seed["trained_through"]
+        ].groupby("arm"):
+            shown = run.countable(parts, parts["n"].sum(), parts["events"].sum())
+            withheld |= {(arm, period) for period in run.showable(parts).drop(shown.index)["period"]}
+    return run.showable(
+        aurocs.loc[[place not in withheld for place in zip(aurocs["arm"], aurocs["period"], strict=True)]]
+    )
 
 
 def _matrices(run: FinishedRun) -> dict[str, dict[tuple[str, str], float]]:
     """For each incremental arm, AUROC by the period trained through and the period scored."""
-    means = _pooled_aurocs(run).groupby(["arm", "trained_through", "period"])["value"].mean(skipna=False)
+    means = _shown_aurocs(run).groupby(["arm", "trained_through", "period"])["value"].mean(skipna=False)
     matrices: dict[str, dict[tuple[str, str], float]] = {arm: {} for arm in run.incremental}
     for arm, through, period, value in means.dropna().reset_index().itertuples(index=False):
         if arm in matrices:
@@ -51,8 +70,9 @@ def score_over_time(run: FinishedRun) -> Iterator[Block]:
     ]
     yield Figure(
         "over-time",
-        "Left: the same patients throughout, so a rise is learning. Right: what a model would have done in "
-        "use; periods differ in difficulty, so arms swing together. A gap has too few events, or no model.",
+        "Left: the same patients throughout, at the hospitals that have a model, so a rise is learning. "
+        "Right: what a model would have done in use; periods differ in difficulty, so arms swing together. "
+        "A gap has no model or too few events, or would give such a period away by subtraction.",
         lines(plots, run.by_interest),
     )
 

@@ -13,7 +13,7 @@ from scipy.special import expit
 from fedsim.core.arrays import Array
 from fedsim.core.storage import read_json
 from fedsim.data.cohort import ALL
-from fedsim.metrics import BINS_PER_LOG_ODDS, UNSCORED, Histogram
+from fedsim.metrics import BINS_PER_LOG_ODDS, UNITS, UNSCORED, Histogram
 from fedsim.results.estimates import (
     HELD_OUT_BAND,
     NO_PAIRS,
@@ -35,6 +35,7 @@ from fedsim.study.record import RunRecord
 from fedsim.subgroups import column_of, kinds
 
 VALIDATION = (WITHIN, "auroc", "log_loss")
+_RESAMPLED_WHOLE = 10  # a hospital with fewer test stays is one unit of the within-site AUROC
 
 Gaps = frozenset[tuple[str, str]]  # a period trained through, and a site that had no model after it
 
@@ -160,13 +161,16 @@ def _in_gaps(rows: pd.DataFrame, period: str, gaps: Gaps) -> Array:
 def pairs_by_hospital(rows: pd.DataFrame) -> list[PairCounts]:
     if rows.empty:
         return []
-    measures = Measures(rows, pd.factorize(rows["site"])[0], unit_weights())
-    negatives, positives = measures.units() * measures.units().all(axis=0)
+    site = pd.factorize(rows["site"])[0]
+    measures = Measures(rows, site, unit_weights())
+    units, (concordant, pairs) = measures.units(), measures.pairs()
+    # Resampling a handful of patients would count a pair's noise up to three times over.
+    whole = measures.n < _RESAMPLED_WHOLE
+    weights = unit_weights()[np.bincount(site, rows["unit"]).astype(int)[whole] % UNITS]
+    concordant[whole], pairs[whole] = concordant[whole, :1] * weights, pairs[whole, :1] * weights
+    negatives, positives = np.where(whole, 1, units) * units.all(axis=0)
     counts = np.column_stack([measures.n, measures.events, positives, negatives]).tolist()
-    return [
-        PairCounts(concordant, pairs, 1, *sizes)
-        for concordant, pairs, sizes in zip(*measures.pairs(), counts, strict=True)
-    ]
+    return [PairCounts(concordant[index], pairs[index], 1, *sizes) for index, sizes in enumerate(counts)]
 
 
 def pooled_estimates(

@@ -42,15 +42,15 @@ def test_intervals_hold_the_truth_95_times_in_100_though_patients_have_three_sta
     assert np.mean(held, axis=0) == pytest.approx([0.95, 0.95], abs=0.025)
 
 
-@pytest.mark.parametrize(("size", "most"), [(5, 1), (100, 0.98)])
-def test_within_site_intervals_hold_the_truth_though_hospitals_differ_in_their_risks(size, most):
+@pytest.mark.parametrize("size", [5, 100])
+def test_within_site_intervals_hold_the_truth_though_hospitals_differ_in_their_risks(size):
     random, held, site = np.random.default_rng(size), [], np.arange(300) // size
     for study in range(150):
         labels, good, _ = draw(random, 300)
         cells = cells_of(labels, good + site % 3, np.arange(300) + 300 * study).assign(site=site)
         low, high = sum(pairs_by_hospital(cells), NO_PAIRS).auroc().interval()
         held.append(low <= ndtr(1.2 / np.sqrt(2)) <= high)
-    assert 0.91 <= np.mean(held) <= most
+    assert 0.91 <= np.mean(held) <= 0.98, np.mean(held)
 
 
 def test_a_paired_interval_matches_a_plain_bootstrap():

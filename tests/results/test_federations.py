@@ -140,6 +140,9 @@ def test_subtracting_what_the_report_shows_gives_no_small_group_away(uneven):
             assert min(events, stays - events) >= 5
     assert "80 and over" not in page(uneven)
     assert len(re.findall(r"observed rate: 0\.\d+", page(uneven))) == 2  # neither 2004 nor the next smallest
+    # The next-period AUROC is a mean over 2002 to 2004, so each arm withholds one of the others.
+    assert "on 2004" not in page(uneven)
+    assert page(uneven).count("on 2002") + page(uneven).count("on 2003") == page(uneven).count("on 2001") > 0
 
 
 @pytest.mark.parametrize(
