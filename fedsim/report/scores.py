@@ -144,7 +144,7 @@ def subgroups(run: FinishedRun) -> Iterator[Block]:
         }
         yield Figure(
             "subgroups",
-            f"{first} by sex and age, with 95% intervals. A hollow dot has too few events for one. "
+            f"{first} by subgroup, with 95% intervals. A hollow dot has too few events for one. "
             "An intercept above 0 means that the group's risks are too low.",
             forest(names, panels, reference={HEADINGS["calibration_intercept"]: 0}),
         )
@@ -167,7 +167,7 @@ def subgroups(run: FinishedRun) -> Iterator[Block]:
             "With the outcome",
             *(HEADINGS[score] for score in _BY_SUBGROUP),
         ]
-        yield Table("subgroups", "Every arm by sex and age.", headings, rows, 2, folded=True)
+        yield Table("subgroups", "Every arm by subgroup.", headings, rows, 2, folded=True)
     if len(table) < len(named):
         yield (
             f"Groups with under {run.smallest_group} test stays of either outcome are only in groups.csv, "

@@ -195,18 +195,6 @@ class Layout:
                 for row in reader:
                     yield f"line {skipped + reader.line_num}", row
 
-    def whole_rows(self) -> Iterator[tuple[str, list[str]]]:
-        """As `rows`, without the blank ones, for a reader that parses a small file itself."""
-        for place, cells in self.rows():
-            if not "".join(cells).strip():
-                continue
-            if len(cells) != len(self.names):
-                raise FedsimError(
-                    f"{self.path}, {place}: {len(cells)} cells where the header has {len(self.names)}, "
-                    "so the file is cut short or damaged. Copy it again."
-                )
-            yield place, cells
-
     def sample(self, positions: Collection[int], count: int) -> dict[int, set[str]]:
         """The different cells in the first rows of some columns."""
         columns: dict[int, Iterable[object]] = dict.fromkeys(positions, ())

@@ -14,6 +14,21 @@ from fedsim.data.reading.header import Layout, is_gzip, noticing_damage
 _BLOCK = 1 << 22
 
 
+def whole_rows(layout: Layout) -> Iterator[tuple[str, list[str]]]:
+    """A layout's rows without the blank ones, for a reader that parses a small file itlayout."""
+    if layout.delimiter is not None:
+        verify_text(layout, layout.path, Event())
+    for place, cells in layout.rows():
+        if not "".join(cells).strip():
+            continue
+        if len(cells) != len(layout.names):
+            raise FedsimError(
+                f"{layout.path}, {place}: {len(cells)} cells where the header has {len(layout.names)}, "
+                "so the file is cut short or damaged. Copy it again."
+            )
+        yield place, cells
+
+
 def verify_text(layout: Layout, path: Path, ended: Event) -> None:
     """Reads `path`, which is the layout's file or its tidied copy, to its end."""
     opener = gzip.open if is_gzip(path) and path == layout.path else open

@@ -12,6 +12,7 @@ from fedsim.core.errors import FedsimError
 from fedsim.core.schema import Feature, Schema
 from fedsim.data.reading.cells import MISSING_SPELLINGS, listed
 from fedsim.data.reading.header import read_layout
+from fedsim.data.reading.integrity import whole_rows
 from fedsim.data.reading.tables import find_records, first_row
 from fedsim.data.source import Extract, Grouping, Source
 
@@ -165,7 +166,7 @@ def _rows(path: Path, labelled: bool) -> list[str]:
     layout.require([*_READ, _LABEL] if labelled else _READ)
     positions = [layout.position(name) if layout.has(name) else None for name in _COLUMNS]
     rows = []
-    for place, cells in layout.whole_rows():
+    for place, cells in whole_rows(layout):
         *values, label = ("" if at is None else cells[at].strip().replace("\n", " ") for at in positions)
         if labelled and label not in ("0", "1", "0.0", "1.0"):
             raise FedsimError(f"{path}, {place}: {_LABEL} is {label!r:.40}. It must be 0 or 1.")

@@ -10,6 +10,7 @@ from fedsim.core.errors import FedsimError
 from fedsim.core.schema import Feature, Schema
 from fedsim.data.reading.cells import MISSING_SPELLINGS
 from fedsim.data.reading.header import read_layout
+from fedsim.data.reading.integrity import whole_rows
 from fedsim.data.reading.tables import find_tables
 from fedsim.data.source import Extract, Grouping, Source
 
@@ -165,7 +166,7 @@ def _rows(path: Path, labelled: bool) -> Iterator[_Row]:
     layout = read_layout(path, needed)
     layout.require(needed)
     positions = {name: layout.position(name) for name in (*needed, "HOSPNUM", "COUNTRY") if layout.has(name)}
-    for place, cells in layout.whole_rows():
+    for place, cells in whole_rows(layout):
         texts = ((name, cells[position].strip()) for name, position in positions.items())
         yield _Row(f"{path}, {place}", {name: text for name, text in texts if text.lower() not in _MISSING})
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from fedsim.core.errors import FedsimError
+from fedsim.core.settings import plain_spelling
 from fedsim.core.storage import write_file
 from fedsim.data.cache import prepared
 from fedsim.data.cohort import Description, open_cohort
@@ -18,6 +19,8 @@ from fedsim.study.drafting.features import add_features, refine_features
 from fedsim.study.drafting.roles import add_label, add_roles
 from fedsim.study.scenario import load_scenario
 
+_DRAFTED = ("source", "path", "file", "features", "codes", "measurements")
+
 
 def write_draft(
     tables: Sequence[Path], label: str, out: Path, overrides: Mapping[str, Any]
@@ -27,13 +30,18 @@ def write_draft(
         raise FedsimError(f"{out} exists. Choose another --out, or remove it.")
     draft = Draft({"source": "tables", **_files(tables), "label": {"column": label}})
     for dotted, value in overrides.items():
-        section, _, key = dotted.partition(".")
-        if section != "data" or not key or key.startswith(("features", "codes", "measurements", "path")):
+        section, key, *below = dotted.split(".") if "." in dotted else (dotted, "")
+        keys = ".".join([plain_spelling(key), *below])
+        if (
+            plain_spelling(section) != "data"
+            or plain_spelling(key) in ("", *_DRAFTED)
+            or keys in ("label", "label.column")
+        ):
             raise FedsimError(
                 f"--set {dotted}: init takes keys such as data.encoding. Edit the draft for this."
             )
         try:
-            draft.data = with_value(draft.data, key, value)
+            draft.data = with_value(draft.data, keys, value)
         except ValueError as error:
             raise FedsimError(f"--set {dotted}: {error}") from None
     stated = _source(draft.data | {"features": ["\0"]}, overrides)

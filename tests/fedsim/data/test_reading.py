@@ -20,6 +20,7 @@ from fedsim.data.cohort.prepare import prepare
 from fedsim.data.cohort.unlabelled import prepare_unlabelled
 from fedsim.data.reading import integrity
 from fedsim.data.reading.frames import as_path
+from fedsim.data.reading.header import read_layout
 
 HOURLY = {
     "source": "tables",
@@ -270,7 +271,10 @@ def test_a_stray_quote_does_not_swallow_rows(table, mark, closed_in, monkeypatch
     notes = {5: '"dizzy', closed_in: 'about 5"'}
     rows = [("id", "note", "x", "y"), *((n, notes.get(n, "cough"), 60 + n, n % 2) for n in range(1, 21))]
     text = "".join(mark.join(map(str, row)) + "\n" for row in rows)
-    assert "table.csv, line 6: a quote opens here" in table(text).refusal()
+    folder = table(text)
+    assert "table.csv, line 6: a quote opens here" in folder.refusal()
+    with pytest.raises(FedsimError, match="line 6: a quote opens here"):
+        list(integrity.whole_rows(read_layout(folder.folder / "table.csv", ["id"])))
 
 
 def test_notes_over_several_lines_and_a_quote_in_a_title_cost_no_row(table):

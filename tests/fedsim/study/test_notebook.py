@@ -19,4 +19,6 @@ def test_a_dict_and_dataframes_give_results_that_show_themselves(tmp_path):
     page, text = results._repr_html_(), repr(results)
     assert f"<td>{score}</td>" in page and score in text
     assert "<b>South" in set(results.groups["group"]) and "<b>South" not in page
+    by_payer = results.groups.query("by == 'payer' and arm == 'federated' and metric == 'auroc'")
+    assert (list(by_payer["group"]), by_payer["n"].sum()) == (["A", "B"], results.summary["n"][0])
     assert "report.html" in page and "report.html" in text
