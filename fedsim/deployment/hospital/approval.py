@@ -104,7 +104,7 @@ def _what_is_sent(study: Participation) -> list[str]:
     sent = [
         "the names of the features and periods, the data's source, and this machine's device and versions"
     ]
-    sent.append("this hospital's number of training samples in each period")
+    sent.append("this hospital's number of training samples in each period, and roughly how many it tests on")
     if any(arm.memory and arm.memory.name == "replay" for arm in proposal.arms.values()):
         sent.append(
             "whether its generator for replay was updated, with the two mean likelihoods that decided it"
@@ -118,7 +118,7 @@ def _what_is_sent(study: Participation) -> list[str]:
         sent.append(
             f"for {', '.join(clear)}, this hospital's own weights WITHOUT a mask, as its policy allows"
         )
-    sent.append("counts of outcomes in a few bands of risk, to be added up into the pooled scores")
+    sent.append("masked sums over test patients, which add up to the pooled scores")
     if study.policy.own_scores:
         sent.append(
             f"this hospital's own scores, such as its AUROC, given {min_cell} patients of each outcome"

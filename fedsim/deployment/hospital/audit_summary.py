@@ -12,6 +12,7 @@ from fedsim.clients.audit import AUDIT_FILE
 from fedsim.core.errors import FedsimError
 from fedsim.deployment.hospital.study_folder import read_approvals, study_path
 from fedsim.protocol.handshake import printable
+from fedsim.protocol.messages import SIMULATION_ONLY
 from fedsim.protocol.sums import SUMMAND
 
 _ERROR = "error"
@@ -28,12 +29,17 @@ _MEANINGS = {
     "query.unmask": "Keys that open the total of the hospitals that answered, and no single part",
     "train.home": "How long a model of this hospital alone trained. The model stayed here",
     "train.update": "This hospital's own weights without a mask, for a median or a trimmed mean",
-    "query.head": "A receipt. This hospital's own last layer stayed here",
     "train.fit": "The answer to fitting a model at this hospital alone",
     "train.consolidate": "Whether this hospital updated what it keeps between periods",
-    "evaluate.validation": "Counts of validation patients by risk and outcome",
-    "evaluate.test": "Scores, or counts of test patients by risk and outcome",
+    "evaluate.validation": "How well a model fits the validation patients",
+    "evaluate.calibration": "Sums over validation patients, for calibrating the risks",
+    "evaluate.ranks": "Sums over validation patients, for choosing the alert threshold",
+    "evaluate.test": "Counts of test patients by risk and outcome",
     "evaluate.explanation": "Sums over test patients of what the model attended to",
+    "evaluate.members": "Counts of test patients and outcomes by prototype",
+    "query.roll_call": "This hospital's band of size, and whether its own scores may leave",
+    "evaluate.pooled": "Sums over test patients, for the pooled scores",
+    "evaluate.own": "This hospital's own finished scores",
     "query.deliver": "A receipt for a finished model",
     "query.dismiss": "A receipt for the end of the study",
     _ERROR: "An error code in place of an answer, with no text",
@@ -107,6 +113,9 @@ def _study_in_words(out: Path, name: str, study: _Study) -> Iterator[str]:
         parts = f" ({', '.join(sorted(tally.parts))})" if tally.parts else ""
         if SUMMAND in tally.parts:
             parts = ", masked so that only the hospitals' total can be read"
-        first, *more = textwrap.wrap(f"{_MEANINGS.get(kind, 'A reply to ' + kind)}{parts}", 70)
+        meaning = _MEANINGS.get(kind, f"A reply to {kind}")
+        if kind in SIMULATION_ONLY and not tally.parts:
+            meaning = f"A receipt for {kind}, whose result stayed here"
+        first, *more = textwrap.wrap(f"{meaning}{parts}", 70)
         yield f"  {tally.messages:>8,}  {tally.size:>13,}  {tally.largest:>11,}  {first}"
         yield from (" " * 40 + line for line in more)

@@ -132,7 +132,8 @@ def test_patient_level_files_are_their_owners_alone_and_the_results_are_not(depl
     groups = [
         risks,
         [work / "audit.jsonl", *work.glob("study-*"), *work.glob("study-*/masking.key")],
-        work.glob("study-*/state/**/*.safetensors"),
+        [path for path in work.glob("study-*/state/**/*.safetensors") if path.stem != "model"],
+        work.glob("study-*/state/**/*.parquet"),
         deployed.folder.glob("shards/*/*"),
         cache.rglob("stays.parquet"),
         simulated.glob("arms/*/*/predictions.parquet"),
