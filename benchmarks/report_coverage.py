@@ -16,7 +16,7 @@ from fedsim.results.pooled import pooled_estimates
 RATE, PERIODS = 0.12, ["1", "2", "3", "4"]
 
 
-def draw(random, patients, per_unit=1):
+def draw(random, patients):
     """Both models' test cells. The first is calibrated; the second sees its log odds through noise."""
     labels = random.random(patients) < RATE
     log_odds = np.log(RATE / (1 - RATE)) + 1.3 * (random.normal(size=patients) + 1.3 * (labels - 0.5))
@@ -24,7 +24,7 @@ def draw(random, patients, per_unit=1):
     cells = pd.DataFrame({"negatives": 1 - labels, "positives": labels.astype(int)}).assign(
         site="a", sex="b", age="c", trained_through=PERIODS[-1], period=random.choice(PERIODS, patients)
     )
-    cells["unit"] = random.integers(UNITS, size=patients)[np.arange(patients) // per_unit]
+    cells["unit"] = random.integers(UNITS, size=patients)
     stays = np.repeat(np.arange(patients), random.choice([1, 2, 3], patients, p=[0.7, 0.2, 0.1]))
     return [
         cells.assign(bin=risk_bins(scores, patients), alert=scores > -1).iloc[stays]
@@ -37,11 +37,11 @@ def true_scores(cells):
     return {name: measures.score(name).item() for name in MEASURES}
 
 
-def coverage(studies, patients, per_unit, truths, random):
+def coverage(studies, patients, truths, random):
     """Of the intervals given, the share that holds the truth."""
     rows = []
     for _ in range(studies):
-        first, second = draw(random, patients, per_unit)
+        first, second = draw(random, patients)
         # Each period is scored by the first model until the last one arrives, then by the second.
         stages = pd.concat([*(first.assign(trained_through=stage) for stage in PERIODS[:-1]), second])
         good, noisy = pooled_estimates(first, PERIODS, False), pooled_estimates(stages, PERIODS, True)
@@ -63,7 +63,6 @@ if __name__ == "__main__":
     generator, count = np.random.default_rng(0), int(sys.argv[1]) if len(sys.argv) > 1 else 1_000
     truth = [true_scores(cells) for cells in draw(generator, 1_000_000)]
     table = {
-        f"{patients} patients, {per_unit} a unit": coverage(count, patients, per_unit, truth, generator)
-        for patients, per_unit in [(100, 1), (300, 1), (300, 5), (1_000, 1)]
+        f"{patients} patients": coverage(count, patients, truth, generator) for patients in (100, 300, 1_000)
     }
     print(pd.DataFrame(table).round(3).to_string())

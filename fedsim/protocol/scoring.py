@@ -16,6 +16,7 @@ from fedsim.subgroups import column_of, group_names, kinds
 # What the stays of a cell have in common, beside the subgroups' columns.
 EVERYONE, PERIOD, BAND, VALIDATING, WITHHOLDING = "site", "period", "band", "(validating)", "(withholding)"
 QUESTION = "question"  # the array of a request that holds one, as JSON
+LEAST_BAND = 5  # a hospital with fewer test stays says no more than that it has under ten
 _LEAST_WORTH = 20
 
 

@@ -50,11 +50,11 @@ def cohort_with(sizes):
     )
 
 
-def study_of(folder, sizes, arms=ARMS):
+def study_of(folder, sizes, arms=ARMS, **changes):
     (folder / "cohort").mkdir()
     cohort_with(sizes).save(folder / "cohort")
     content = {"seeds": [0], "data": {"source": "mimic3"}, "training": QUICK, "arms": arms}
-    return DeployedStudy(load_scenario(content), folder / "cohort", folder)
+    return DeployedStudy(load_scenario(content | changes), folder / "cohort", folder)
 
 
 @pytest.fixture(scope="module")
@@ -130,6 +130,31 @@ def test_no_subgroup_and_no_remainder_is_small(study):
     assert set(own["period"]) == {"all"} and own.query("metric == 'sensitivity'")["value"].isna().all()
 
 
+def test_the_counts_of_alerts_carry_noise_since_a_threshold_has_an_edge(study):
+    errors = []
+    for scored in study.first.cells:
+        if scored.cell.by in (EVERYONE, PERIOD):
+            rows = study.rows(scored.cell.arm).query("alert and trained_through == @scored.cell.stage")
+            rows = rows[rows["period"] == scored.cell.group] if scored.cell.by == PERIOD else rows
+            errors += (scored.alerts - rows[["negatives", "positives"]].to_numpy().sum(axis=0)).tolist()
+    assert len(errors) == 40 and 0.8 < np.std(errors) < 2.4
+
+
+def test_many_small_hospitals_hide_each_other_and_a_held_out_one_counts_apart(tmp_path):
+    small = {f"small {index}": (index % 5, 12) for index in range(14)}
+    sizes = {"A": (60, 150), "outside": (30, 70)} | small
+    arms = {"together": ARMS["together"]}
+    study = study_of(
+        tmp_path, sizes, arms, seeds=[0, 1], data={"source": "mimic3", "sites": {"held_out": ["outside"]}}
+    )
+    found, exact = study.train().score(), study.exact
+    assert study.stored.plan.covering is None
+    assert set(found.groups.query("by == 'site'")["group"]) == {"A", "outside"}
+    for column in ("n", "events", WITHIN, "held_out_auroc", "brier"):
+        assert found.summary[column].item() == pytest.approx(exact.summary[column].item(), abs=1e-6)
+    assert_near(found.summary, exact.summary, {WITHIN: 1e-6, "auroc": 0.002})
+
+
 def test_a_hospital_that_withholds_cannot_be_had_by_subtracting(study):
     study.withholding = {"B"}
     results = study.score()
@@ -143,7 +168,7 @@ def test_a_hospital_that_withholds_cannot_be_had_by_subtracting(study):
     # Nor by factoring the sum of each hospital's events times its other stays.
     pairs = sum(each.scores["pairs"] for each in study.stored.cells if each.cell[::3] == ("together", BAND))
     exact_pairs = sum(events * others for events, others in SIZES.values())
-    assert pairs != exact_pairs and pairs == pytest.approx(exact_pairs, abs=0.1 * 16 * 39)
+    assert pairs != exact_pairs and pairs == pytest.approx(exact_pairs, rel=0.05)
     found, exact = (
         each.comparisons.query("site == 'C' and metric == 'auroc'") for each in (results, study.exact)
     )

@@ -70,3 +70,13 @@ def test_a_hospital_that_has_left_no_longer_calibrates(tmp_path):
     assert same_arrays(*map(final_weights, jobs))
     staying = COHORT.stays.query("site == 'A' and split == 'validation'")
     assert pd.read_parquet(jobs[0].validation)[["negatives", "positives"]].to_numpy().sum() == len(staying)
+
+
+def test_a_scenarios_own_subgroup_is_scored_whatever_its_name(tmp_path):
+    schema = COHORT.description.features
+    static = schema.static[0], schema.static[1].model_copy(update={"name": "site"})
+    features = schema.model_copy(update={"static": static, "subgroups": ("site",)})
+    cohort = replace(COHORT, description=COHORT.description.model_copy(update={"features": features}))
+    rows = pd.read_parquet(run_arm(tmp_path, cohort, LOGISTIC).scores)
+    second = COHORT.samples.static[COHORT.stays["split"] == "test", 1] == 1
+    assert set(rows["site"]) == {"A", "B"} and (rows["by site"] == "male").sum() == second.sum()

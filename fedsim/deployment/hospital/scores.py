@@ -1,6 +1,7 @@
 """A hospital's part in a study's last phase. Its score rows stay at home, and sums and figures leave."""
 
 import functools
+import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -17,6 +18,7 @@ from fedsim.protocol.messages import Action, Answer, Task
 from fedsim.protocol.scoring import (
     BAND,
     EVERYONE,
+    LEAST_BAND,
     QUESTION,
     VALIDATING,
     WITHHOLDING,
@@ -37,8 +39,7 @@ from fedsim.results.summed.steps import NO_STAYS, Stays
 from fedsim.study.job_folder import JobFolder
 
 ACTIONS = (Action.ROLL_CALL, Action.POOL, Action.OWN_FIGURES)
-_LEAST_BAND = 5  # a hospital with fewer test stays says no more than that it has under ten
-_BLUR = 0.1
+_FEW_SITES, _BLUR_EVENTS, _MOST_BLUR = 3, 3, 0.2
 _FIGURES = ("value", "low", "high", "sd")
 
 
@@ -50,7 +51,7 @@ class HomeScores:
         self._secret, test = Secret(home), shard.split("test")
         self._stays, self._patients = len(test), shard.count_patients(test)
         self._outcomes = [shard.count_patients(test[shard.labels[test] == outcome]) for outcome in (0, 1)]
-        self._band = max(size_band(len(test)), _LEAST_BAND) if len(test) else None
+        self._band = max(size_band(len(test)), LEAST_BAND) if len(test) else None
         self._rows = functools.lru_cache(maxsize=1)(self._read)
         self._selected: dict[tuple[Cell, float], Stays] = {}
 
@@ -150,15 +151,26 @@ class HomeScores:
         if step == "scores":  # the same noise for the same model, or seeds would average it away
             noise = self._secret.random("alerts", *cell[3:], known["scale"].tobytes().hex()).normal(size=2)
             part["alerts"] = part["alerts"] + noise * steps.ALERT_NOISE / np.sqrt(sites)
-        if step == "pairs" and cell.by == BAND:
-            part["pairs"] = part["pairs"] * self._pair_weight(plan)
+        if step == "pairs":
+            weight = self._pair_weight(cell, stays, plan)
+            if weight not in (0, 1):  # or the ratio, as a fraction, would tell the number of pairs
+                part["pairs"][0] += self._secret.random("ratio", str(part["pairs"])).uniform(-0.25, 0.25)
+            part["pairs"] *= weight
         return part
 
-    def _pair_weight(self, plan: Plan) -> float:
-        """A hospital's pairs are its events times its other stays, so their exact sum would tell both."""
-        if plan.covering == self._site:
-            return self._secret.random("pairs").uniform(1 - _BLUR, 1 + _BLUR)
-        return float(self._site not in plan.unpaired)
+    def _pair_weight(self, cell: Cell, stays: Stays, plan: Plan) -> float:
+        """A hospital's pairs are its events times its other stays, so their exact sum could be factored."""
+        rarer = np.bincount(stays.labels, minlength=2).min()
+        if cell.by == VALIDATING:
+            hidden = len(plan.pooled) <= _FEW_SITES and rarer > 0
+        elif self._site in plan.unpaired:
+            return 0
+        else:
+            hidden = (
+                self._site not in plan.releasing or self._site == plan.covering
+            ) and rarer >= plan.min_cell
+        blur = self._secret.random("pairs", cell.by).normal() * min(_BLUR_EVENTS / max(rarer, 1), _MOST_BLUR)
+        return math.exp(blur) if hidden else 1
 
     def _covariances(self, cells: Sequence[Cell], plan: Plan, known: Arrays, periods: Sequence[str]) -> Array:
         """Summed products of the arms' influences, with a patient's stays taken together."""
@@ -175,7 +187,9 @@ class HomeScores:
             if cell not in uses or not len(stays.labels):
                 continue
             if cell.by == BAND:
-                influences = {WITHIN: steps.pair_influences(stays, own) * self._pair_weight(plan)}
+                influences = {
+                    WITHIN: steps.pair_influences(stays, own) * self._pair_weight(cell, stays, plan)
+                }
             else:
                 influences = steps.influences(stays, own)
             for figure, arm_index, score, weight in uses[cell]:

@@ -18,9 +18,11 @@ from fedsim.core.settings import Settings
 from fedsim.core.storage import read_json, write_json
 from fedsim.data.cohort import ALL
 from fedsim.metrics import Histogram, risk_bins
-from fedsim.protocol.scoring import BAND, EVERYONE, PERIOD, VALIDATING, Cell, Plan
+from fedsim.protocol.scoring import BAND, EVERYONE, LEAST_BAND, PERIOD, VALIDATING, Cell, Plan
 from fedsim.results.estimates import (
+    NO_PAIRS,
     REPLICATES,
+    SIZE_BANDS,
     UNDEFINED,
     WITHIN,
     Estimate,
@@ -155,7 +157,7 @@ class PooledSums:
                 counts[band] = PairCounts(
                     concordant, pairs, self._bands.count(band), scored.n, scored.events, *units
                 )
-        return counts
+        return counts | ({SIZE_BANDS[0]: NO_PAIRS} if LEAST_BAND in counts else {})  # for the label
 
     def subgroups(self) -> Estimates:
         found = {key: self._estimate(key) for key in self._figures if key[0] in self._kinds}
