@@ -14,7 +14,7 @@ from fedsim.data.cache import prepared
 from fedsim.deployment.coordinator.score_plan import make_plan
 from fedsim.protocol.flower import Error, Message, packed_content
 from fedsim.protocol.messages import Action
-from fedsim.protocol.scoring import BAND, PERIOD, WITHHOLDING, Cell, Standing, least_worth
+from fedsim.protocol.scoring import BAND, EVERYONE, PERIOD, WITHHOLDING, Cell, Standing, least_worth
 from fedsim.report.page import write_report
 from fedsim.results.estimates import WITHIN
 from fedsim.results.summed import steps

@@ -197,11 +197,16 @@ class Scoring:
                 tables[name] += json.loads(table.to_json(orient="records", double_precision=15))
         # A hospital with too few events still gets the verdict on those of its size.
         scopes = {job.name: job.arm.scope for job in self._jobs}
+        without_model = {
+            site: {cell.arm for cell in standing.lacking if cell in self._final}
+            for site, standing in self._standings.items()
+        }
         tables["comparisons"] += [
             dict.fromkeys(
                 ("arm_value", "reference_value", "difference", "low", "high", "sd", "se", "n", "events")
             )
-            | {"arm": arm, "reference": reference, "site": site, "metric": "auroc", "obstacle": TOO_FEW}
+            | {"arm": arm, "reference": reference, "site": site, "metric": "auroc"}
+            | {"obstacle": NO_MODEL if {arm, reference} & without_model[site] else TOO_FEW}
             for arm, reference in permutations(scopes, 2)
             if scopes[arm] != "local" == scopes[reference]
             for site, standing in self._standings.items()

@@ -182,19 +182,25 @@ class HomeScores:
                 for weight, cell, score in parts:
                     uses[cell].append((keys.index(key), arms.index(arm), score, weight / seeds))
         by_unit = np.zeros((len(keys), len(arms), UNITS))
+        by_pair: dict[int, Array] = {}  # rows lie in the same order in every job
         for index, cell in enumerate(cells):
             stays, own = self._stays_in(cell, plan), steps.of_cell(known, index)
             if cell not in uses or not len(stays.labels):
                 continue
             if cell.by == BAND:
-                influences = {
-                    WITHIN: steps.pair_influences(stays, own) * self._pair_weight(cell, stays, plan)
-                }
+                blur = self._pair_weight(cell, stays, plan)
+                of_stays, of_pairs = (part * blur for part in steps.pair_influences(stays, own))
+                influences, ((figure, arm_index, _, weight),) = {WITHIN: of_stays}, uses[cell]
+                by_pair.setdefault(figure, np.zeros((len(arms), len(of_pairs))))[arm_index] += (
+                    weight * of_pairs
+                )
             else:
                 influences = steps.influences(stays, own)
             for figure, arm_index, score, weight in uses[cell]:
                 by_unit[figure, arm_index] += np.bincount(stays.units, weight * influences[score], UNITS)
         covariances: Array = by_unit @ by_unit.transpose(0, 2, 1)
+        for figure, parts_of_pairs in by_pair.items():
+            covariances[figure] += parts_of_pairs @ parts_of_pairs.T
         return covariances
 
     def _own_figures(self, cells: Sequence[Cell], periods: Sequence[str], covering: bool) -> Answer:

@@ -19,6 +19,7 @@ SUMMED_SCORES = ("auroc", "auprc", "log_loss", "brier", "calibration_slope", "ca
 # An alert does have a sharp edge, so its counts get noise with this standard deviation, in stays.
 ALERT_NOISE = 1.5
 _MOST_BINS, _LEAST_OF_EACH_OUTCOME = 20, 15
+_PAIRS_OF_A_SMALL_HOSPITAL = 100_000
 _NEWTON_STEPS, _LONGEST_STEP, _CONVERGED = 15, 2.0, 1e-3
 
 
@@ -165,10 +166,16 @@ def influences(stays: Stays, known: Arrays) -> Arrays:
     }
 
 
-def pair_influences(stays: Stays, known: Arrays) -> Array:
-    """Likewise for the within-site AUROC."""
+def pair_influences(stays: Stays, known: Arrays) -> tuple[Array, Array]:
+    """Likewise for the within-site AUROC, of each stay and then of each pair.
+
+    A bootstrap's variance holds both. The pairs' part matters at small hospitals alone.
+    """
     (ordered, every), (concordant, pairs) = pair_parts(stays), known["pairs"].clip(min=1e-9)
-    return np.asarray((ordered - concordant / pairs * every) / pairs)
+    others, events = (stays.log_odds[stays.labels == outcome] for outcome in (0, 1))
+    small = len(events) * len(others) <= _PAIRS_OF_A_SMALL_HOSPITAL
+    in_order = (1 + np.sign(events[:, None] - others).ravel()) / 2 if small else np.zeros(0)
+    return (ordered - concordant / pairs * every) / pairs, (in_order - concordant / pairs) / pairs
 
 
 def score_cells(total: Callable[[Step, Arrays], Arrays], counts: Arrays, min_cell: int) -> Arrays:
