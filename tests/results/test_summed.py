@@ -20,6 +20,7 @@ from fedsim.results.estimates import WITHIN
 from fedsim.results.summed import steps
 from fedsim.server.sites import EXCUSED
 from fedsim.study.scenario import load_scenario
+from results_support import printed
 from support import QUICK, draw_cohort, run_arm
 
 ARMS = {
@@ -216,6 +217,18 @@ def test_a_hospital_that_a_quorum_went_on_without_scores_when_it_is_back(tmp_pat
     study.train().courier = courier
     assert set(study.rows("together")["site"]) == {"A", "B"}
     assert study.score().summary["n"].item() == sum(map(sum, SIZES.values()))
+
+
+def test_hospitals_that_are_too_small_even_together_get_no_scores_and_are_told(tmp_path):
+    study = study_of(
+        tmp_path, {"A": (2, 9), "B": (0, 7)}, {name: ARMS[name] for name in ("together", "alone")}
+    )
+    results = study.train().score()
+    assert results.summary["auroc"].isna().all() and not study.stored.cells
+    study.record.end({})
+    study.record.write(study.out)
+    assert "together have too few to hide in: A, B." in printed(results)
+    assert "too few to hide in" in write_report(study.out).read_text()
 
 
 def summed(log_odds, labels):

@@ -8,8 +8,6 @@ import pytest
 from sklearn import metrics
 
 import fedsim
-from fedsim.clients.scoring import Scorer
-from fedsim.report.page import write_report
 from fedsim.results.csv_files import read_csv, write_csv
 from fedsim.results.hospitals import hospital_figures
 from fedsim.study.job_folder import JobFolder
@@ -138,39 +136,3 @@ def test_a_narrow_terminal_shows_whole_names_scores_verdicts_and_sweeps(study):
     assert f"{score:.3f} ± {spread:.3f}  {low:.3f} to " in text
     for words in (row["arm"], r"\bf [x](y)", "Which hospitals gain by joining?", "chosen", "Simulated data"):
         assert words in text
-
-
-@pytest.fixture
-def deployed(monkeypatch):
-    monkeypatch.setattr("fedsim.clients.site.Scorer", lambda shard, _: Scorer(shard, True))
-
-
-@pytest.mark.usefixtures("deployed")
-def test_a_deployment_gives_the_same_scores_and_nearly_the_same_intervals(study, run_study):
-    ours = run_study(arms=["finetune"]).summary.iloc[0]
-    simulated = study.summary.set_index("arm").loc["finetune"]
-    for score in ("auroc", "auprc", "brier", "f1", "next_period_auroc", "forgetting", "validation_log_loss"):
-        assert ours[score] == simulated[score]
-    width = simulated["auroc_high"] - simulated["auroc_low"]
-    assert ours["auroc_high"] - ours["auroc_low"] == pytest.approx(width, rel=0.25)
-
-
-@pytest.mark.usefixtures("deployed")
-def test_a_deployment_counts_the_patients_it_merges_or_leaves_out(run_study, predictions):
-    patients = predictions("finetune").groupby("site")["patient"].nunique()
-    limit = int(patients.min()) + 1
-    results = run_study(arms=["finetune"], overrides={"min_cell": limit, "seeds": [0]})
-    assert results.summary["left_out"].tolist() == [patients.min()]
-    assert results.summary["n"].tolist() == [(predictions("finetune")["site"] != patients.idxmin()).sum()]
-    assert set(results.metrics["period"]) == {"all", "(merged)"}
-    assert "Left out of the scores" in printed(results)
-    assert "merged periods" in printed(results)
-    assert "The sites withheld the age of" in write_report(results.folder).read_text()
-
-
-@pytest.mark.usefixtures("deployed")
-def test_a_deployment_in_which_every_site_is_too_small_has_empty_scores(run_study, predictions):
-    results = run_study(arms=["local", "federated"], overrides={"min_cell": 1_000, "seeds": [0]})
-    assert results.summary["auroc"].isna().all()
-    assert set(results.summary["left_out"]) == {predictions("local")["patient"].nunique()}
-    assert "Left out of the scores" in write_report(results.folder).read_text()

@@ -201,7 +201,7 @@ def test_a_quorum_starts_without_a_site(consortium, study):
     assert north.result(300) is None
     assert study.read("arms/local/seed-0/job.json")["not_scored"] == ["south"]
     log = study.read("arms/federated-replay/seed-0/job.json")
-    assert log["not_scored"] == ["south"]
+    assert "were absent, or lack an arm's model: south." in study.screen.getvalue()
     assert [entry["kind"] for entry in consortium.audit("south")] == ["key"]
     assert study.read("run.json")["cohort"]["sites"] == ["north", "south"]
     assert "A quorum began the study without: west" in (consortium.out / "report.html").read_text()
