@@ -36,6 +36,10 @@ class Revision:
 
 def revision(records: Records, task: Task) -> Revision | None:
     """None for other memories, and while there is no earlier model."""
+    return records.cached("revision", (task.arm, task.seed, task.stage), lambda: _of_period(records, task))
+
+
+def _of_period(records: Records, task: Task) -> Revision | None:
     kept = records.store.last_period(task)
     if not (earlier_weights := under_prefix("model", kept)):
         return None
@@ -111,5 +115,5 @@ def _generate(generator: Generator, earlier_model: NeuralModel, new_samples: int
     counts = generator.gaussian.counts
     labels = torch.bernoulli((counts[1] / counts.sum()).expand(min(max(8 * new_samples, 256), 4096)))
     features = generator.sample(labels)
-    risks = earlier_model.calibration.forward(earlier_model.head(features)).sigmoid()
+    risks = earlier_model.head(features).sigmoid()  # uncalibrated, or validation labels would become targets
     return features, (labels + risks.float()) / 2

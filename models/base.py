@@ -13,14 +13,17 @@ from torch.nn import functional
 
 from fedsim.core.arrays import Array, Arrays
 from fedsim.core.samples import Samples
+from fedsim.models.adamw import AdamW
 from fedsim.models.batch import Batch
 from fedsim.models.inputs import Inputs
 from fedsim.models.layers.calibration import Calibration
 from fedsim.models.layers.prototypes import Prototypes
 from fedsim.models.layers.site_heads import for_site
+from fedsim.models.settings import NeuralSettings
 
 _SAMPLES_PER_SCORING_BATCH = 256
 _SAMPLES_PER_PROTOTYPE = 20
+_MAX_GRADIENT_NORM = 5.0
 
 
 def in_batches(compute: Callable[[Batch], Tensor], batch: Batch) -> Tensor:
@@ -128,6 +131,10 @@ class NeuralModel(Model):
 
     def start_from(self, prevalence: float) -> None:
         """A hook to begin at the outcome's rate, which small shards would take many rounds to reach."""
+
+    def optimiser(self, settings: NeuralSettings) -> AdamW:
+        groups = self.parameter_groups(settings.learning_rate)
+        return AdamW(groups, settings.weight_decay, max_norm=_MAX_GRADIENT_NORM)
 
     def parameter_groups(self, learning_rate: float) -> list[dict[str, Any]]:
         return [{"params": list(self.parameters()), "lr": learning_rate}]

@@ -11,7 +11,7 @@ from fedsim.core.settings import Settings
 if TYPE_CHECKING:
     from fedsim.models.base import Model
 
-_LARGEST_GROWN_BATCH = 512
+LARGEST_BATCH = 512  # that fedsim chooses by itself
 
 
 class ModelSettings(Settings):
@@ -21,6 +21,7 @@ class ModelSettings(Settings):
     # Weights that can be averaged and trained further, as federation, fine-tuning and replay need.
     averageable: ClassVar[bool] = False
     learner: ClassVar[str] = "fit"  # how it learns: a name in `fedsim.server.learners`
+    solver: ClassVar[str | None] = None  # a learner that reaches the optimum, where the arm allows one
     uses_gpu: ClassVar[bool] = False
     explains_itself: ClassVar[bool] = False  # by PRISM's attention, confidence and prototypes
     # The trained model contains training records, so its file is as private as they are.
@@ -43,5 +44,9 @@ class NeuralSettings(ModelSettings):
     steps_per_pass: int | None = Field(default=None, ge=1)
 
     def for_shard(self, samples: int) -> Self:
-        grown = min(-(-samples // (self.steps_per_pass or samples)), _LARGEST_GROWN_BATCH)
+        grown = min(-(-samples // (self.steps_per_pass or samples)), LARGEST_BATCH)
         return self.model_copy(update={"batch_size": max(self.batch_size, grown)})
+
+    def steps(self, samples: int) -> int:
+        """In one pass."""
+        return -(-samples // self.for_shard(samples).batch_size)

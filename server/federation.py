@@ -68,7 +68,7 @@ class Federation:
         if self._job.deployed:  # or a restart could find other sites, and ask for the same sums again
             checkpoint(0)
         members = self._job.taking_part(self._members, task.stage)
-        learner = LEARNERS[task.model.learner](self._sites, members, task, model, state, checkpoint)
+        learner = LEARNERS[task.learner](self._sites, members, task, model, state, checkpoint)
         weights = learner.learn()
         if state.rounds:
             self._checkpoints.share(task.stage, state)

@@ -1,5 +1,6 @@
 """A round of local training: a few passes over a site's samples, steered as the strategy asks."""
 
+from collections.abc import Iterator
 from typing import cast
 
 import numpy as np
@@ -15,10 +16,9 @@ from fedsim.models.base import NeuralModel
 from fedsim.models.batch import Batch
 from fedsim.models.layers.site_heads import head_of
 from fedsim.models.randomness import seeded
-from fedsim.models.settings import NeuralSettings
+from fedsim.models.settings import LARGEST_BATCH, NeuralSettings
 from fedsim.protocol.messages import Action, Answer, Task
 
-_MAX_GRADIENT_NORM = 5.0
 # SCAFFOLD's correction is a round old. With Adam's usual momentum on top of that delay, training oscillates.
 _CORRECTED_MOMENTUM = 0.5
 
@@ -30,20 +30,23 @@ class Trainer:
         self, model: NeuralModel, settings: NeuralSettings, rehearsal: replay.Rehearsal | None = None
     ) -> None:
         self.model, self.batch_size, self.rehearsal = model.train(), settings.batch_size, rehearsal
-        groups = model.parameter_groups(settings.learning_rate)
-        self.optimiser = AdamW(groups, settings.weight_decay, max_norm=_MAX_GRADIENT_NORM)
+        self.optimiser = model.optimiser(settings)
 
     def epoch(self, batch: Batch, labels: Tensor) -> None:
-        # Batches of equal size: a last batch of two patients would take a full-sized step on noise.
-        shuffled = (
-            torch.randperm(len(batch)).to(labels.device).tensor_split(-(-len(batch) // self.batch_size))
-        )
-        for rows, task_loss in self.model.draw_steps(batch, labels, shuffled):
-            result = self.model.training_pass(batch.take(rows))
-            loss = task_loss(result.features) + result.penalty
-            if self.rehearsal is not None:
-                loss = loss + self.rehearsal(result.features, rows)
+        for _, loss in _losses(self.model, batch, labels, self.batch_size, self.rehearsal):
             self.optimiser.step(loss)
+
+
+def _losses(
+    model: NeuralModel, batch: Batch, labels: Tensor, size: int, rehearsal: replay.Rehearsal | None
+) -> Iterator[tuple[int, Tensor]]:
+    """A pass over the samples: each batch's size and loss."""
+    # Batches of equal size: a last batch of two patients would take a full-sized step on noise.
+    shuffled = torch.randperm(len(batch)).to(labels.device).tensor_split(-(-len(batch) // size))
+    for rows, task_loss in model.draw_steps(batch, labels, shuffled):
+        result = model.training_pass(batch.take(rows))
+        loss = task_loss(result.features) + result.penalty
+        yield len(rows), loss if rehearsal is None else loss + rehearsal(result.features, rows)
 
 
 class GradientCorrection:
@@ -98,13 +101,38 @@ def weighted_update(records: Records, task: Task, request: Arrays) -> Answer:
     return Answer(arrays=weighted | {"share": np.asarray(share)}, patients=records.training_patients(task))
 
 
+def weighted_gradient(records: Records, task: Task, weights: Arrays) -> Answer:
+    """Each parameter's gradient, and the new value of any other learned array, times `share`."""
+    revision, training = replay.revision(records, task), records.training_set(task, weights)
+    model, count = cast(NeuralModel, training.model.train()), len(training.batch)
+    parameters = {name: each for name, each in model.named_parameters() if each.requires_grad}
+    # Under replay a site counts with its past, whose loss is added to that of its new samples.
+    share = count / task.samples / (revision.loss_scale if revision else 1)
+    rehearsal = revision.rehearsal if revision else None
+    model.zero_grad()
+    with seeded(records.seed(task, Action.STEP), records.device):
+        for size, loss in _losses(model, training.batch, training.labels, LARGEST_BATCH, rehearsal):
+            (loss * (size / task.samples)).backward()
+    parts = {
+        name: np.zeros(each.shape, np.float32) if each.grad is None else each.grad.cpu().numpy()
+        for name, each in parameters.items()
+    }
+    parts |= {
+        name: np.float32(share) * array.astype(np.float32)
+        for name, array in model.learned_weights().items()
+        if name not in parts
+    }
+    return Answer(
+        arrays=parts | {"share": np.array(share, np.float32)}, patients=records.training_patients(task)
+    )
+
+
 def own_update(records: Records, task: Task, weights: Arrays) -> Answer:
     return Answer(arrays=_train(records, task, weights, {})[0].model.learned_weights())
 
 
 def _train(records: Records, task: Task, weights: Arrays, control: Arrays) -> tuple[Encoded, Arrays]:
-    period = task.arm, task.seed, task.stage
-    revision = records.cached("revision", period, lambda: replay.revision(records, task))
+    revision = replay.revision(records, task)
     heads = _earlier_heads(records, task)
     training = records.training_set(task, weights | under_prefix("latest", heads))
     model = cast(NeuralModel, training.model)

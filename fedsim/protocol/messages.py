@@ -27,6 +27,8 @@ class Action(StrEnum):
     SCALE = "query.scale"  # replies sums and squares likewise
     START = "query.start"  # replies `samples`, `events`, and what else the model starts from
     TRAIN = "train.round"  # replies `weights/...` and `gradient/...`, times its `share` of the samples
+    STEP = "train.step"  # replies the gradient of one step that several small sites share, times `share`
+    SOLVE = "train.solve"  # replies `sums`: samples, log loss and its gradient at the asked coefficients
     UPDATE = "train.update"  # replies the site's own weights, for a median or a trimmed mean
     TRAIN_AT_HOME = "train.home"  # a hospital runs a local arm's whole job, and replies a HomeLog
     UNMASK = "query.unmask"  # under a quorum, a sum's second step: replies `keys`
@@ -48,7 +50,7 @@ class Action(StrEnum):
 
 
 # The coordinator gets only their totals.
-SUMMED = frozenset({Action.COUNT, Action.SCALE, Action.START, Action.TRAIN})
+SUMMED = frozenset({Action.COUNT, Action.SCALE, Action.START, Action.TRAIN, Action.STEP, Action.SOLVE})
 SUMMED |= {Action.VALIDATE, Action.CALIBRATE, Action.RANK, Action.EXPLAIN, Action.COUNT_MEMBERS, Action.POOL}
 # A real hospital does the work, and sends an empty reply.
 SIMULATION_ONLY = frozenset(
@@ -56,7 +58,7 @@ SIMULATION_ONLY = frozenset(
 )
 # Likewise, unless its policy lets its own scores leave.
 OWN_SCORES = frozenset({Action.OWN_FIGURES})
-TRAINING = frozenset({Action.TRAIN, Action.UPDATE})
+TRAINING = frozenset({Action.TRAIN, Action.STEP, Action.UPDATE})
 
 
 class Fault(IntEnum):

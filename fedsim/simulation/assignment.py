@@ -78,7 +78,10 @@ def assign(
 def _sharing_first_periods(assignments: list[Assignment], out: Path) -> list[Assignment]:
     """A memory has nothing to go over in the first period, so arms that differ only in it train the same."""
     arm_and_place: Any = {"name": True, "out": True, "arm": {"memory"}}
-    starts = [f"{each.cohort} {each.job.model_dump_json(exclude=arm_and_place)}" for each in assignments]
+    starts = [
+        f"{each.cohort} {each.job.arm.learner} {each.job.model_dump_json(exclude=arm_and_place)}"
+        for each in assignments
+    ]
     counts, shared = Counter(starts), []
     for each, start in zip(assignments, starts, strict=True):
         worthwhile = counts[start] > 1 and each.job.arm.arrival == "incremental"

@@ -16,7 +16,7 @@ Arrival = Literal["all-at-once", "incremental"]
 
 
 class Training(Settings):
-    rounds: int = Field(default=30, ge=1, le=10_000)
+    rounds: int = Field(default=300, ge=1, le=10_000)
     patience: int = Field(default=5, ge=1)
     # In place of early stopping, given too few validation events.
     fixed_rounds: int = Field(default=20, ge=1)
@@ -54,6 +54,12 @@ class Arm(Settings):
     training: Training
     # A digest of a user's own model file, so that a run is not resumed after that file has changed.
     model_code: str | None = None
+
+    @property
+    def learner(self) -> str:
+        """A solver forgets where it began, so it does not suit a memory that builds on the last model."""
+        continues = self.memory is not None and self.memory.builds_on_last_model
+        return (self.model.solver if self.strategy.is_free and not continues else None) or self.model.learner
 
     @model_validator(mode="after")
     def _choices_fit(self) -> Self:

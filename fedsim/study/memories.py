@@ -15,6 +15,7 @@ class Memory(Settings):
     learns_after_first_period: ClassVar[bool] = True
     starts_afresh: ClassVar[bool] = False
     needs_neural_model: ClassVar[bool] = False
+    builds_on_last_model: ClassVar[bool] = False  # which alone carries what most earlier records taught
     keeps_state: ClassVar[bool] = False  # at the site, from one period to the next
 
     def rows(self, past: Array, new: Array, stays: Array, seed: int) -> Array:
@@ -38,10 +39,13 @@ class Finetune(Memory):
     """Trains further on each period."""
 
     needs_neural_model: ClassVar[bool] = True
+    builds_on_last_model: ClassVar[bool] = True
 
 
 class Buffer(Memory):
     """Trains on the new period together with a few stored records."""
+
+    builds_on_last_model: ClassVar[bool] = True
 
     size: int = Field(default=100, ge=1)  # records per site
 
@@ -64,6 +68,7 @@ class Replay(Memory):
     """HRP-OG: rehearses generated features in place of past records. A site's part is `clients.replay`."""
 
     needs_neural_model: ClassVar[bool] = True
+    builds_on_last_model: ClassVar[bool] = True
     keeps_state: ClassVar[bool] = True
 
     replay_weight: float = Field(default=1.0, ge=0)

@@ -64,7 +64,7 @@ class ArmOutline(Settings):
     scope: Scope = "federated"
     arrival: Arrival = "all-at-once"
     memory: Annotated[Options | None, _choice_from(MEMORIES)] = None
-    strategy: Annotated[Options, _choice_from(STRATEGIES, "scaffold")] = Field(default={"name": "scaffold"})
+    strategy: Annotated[Options, _choice_from(STRATEGIES, "auto")] = Field(default={"name": "auto"})
     training: Section = Field(default={})
     sweep: SweepSection = Field(default={})
 

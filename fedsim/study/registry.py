@@ -128,6 +128,7 @@ MEMORIES = Registry(
 STRATEGIES = Registry(
     "strategy",
     {
+        "auto": "fedsim.study.strategies:Auto",
         "fedadam": "fedsim.study.strategies:FedAdam",
         "fedavg": "fedsim.study.strategies:Strategy",
         "fedavgm": "fedsim.study.strategies:FedAvgM",

@@ -26,6 +26,11 @@ class Strategy(Settings):
         return [sites[index] for index in uniform_by_key(sites, "participation", seed).argsort()[:count]]
 
     @property
+    def is_free(self) -> bool:
+        """Whether it leaves the way of training to the learner."""
+        return False
+
+    @property
     def pull(self) -> float:
         """How strongly local training is drawn back to the global weights."""
         return 0.0
@@ -42,6 +47,14 @@ class Scaffold(Strategy):
     """
 
     corrects_gradients: ClassVar[bool] = True
+
+
+class Auto(Scaffold):
+    """Whatever comes closest to pooled training: a solver, steps shared by small sites, or else SCAFFOLD."""
+
+    @property
+    def is_free(self) -> bool:
+        return self.participation == 1 and not self.site_heads
 
 
 class FedProx(Strategy):

@@ -24,13 +24,16 @@ class Boosting(FittedModel):
         self.settings = settings
 
     def fit(self, batch: Batch, labels: Tensor, validation: tuple[Batch, Tensor] | None, seed: int) -> bytes:
-        settings = self.settings
+        settings, (samples, summaries) = self.settings, batch.summaries.shape
+        leaf = settings.min_samples_per_leaf or min(max(20, samples // 200), 60)
+        # A fifth of a few summaries would often hold none that matters.
+        share = settings.feature_share or min(max(0.2, 40 / summaries), 0.5)
         parameters = {
             "objective": "binary",
             "learning_rate": settings.learning_rate,
             "num_leaves": settings.leaves,
-            "min_data_in_leaf": min(settings.min_samples_per_leaf, max(5, len(batch) // 10)),
-            "feature_fraction": settings.feature_share,
+            "min_data_in_leaf": min(leaf, max(5, samples // 10)),
+            "feature_fraction": share,
             "lambda_l2": 10.0,
             "extra_trees": True,
             "max_bin": 63,

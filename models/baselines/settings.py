@@ -12,8 +12,11 @@ if TYPE_CHECKING:
 
 
 class LogisticSettings(NeuralSettings):
+    solver: ClassVar[str | None] = "exact"
+
     # The L2 penalty is this times half the squared weights, against the summed loss: scikit-learn's 1 / C.
-    penalty: float = Field(default=150.0, ge=0)
+    # By default it grows with the number of terms: what suits a thousand would flatten a handful.
+    penalty: float | None = Field(default=None, ge=0)
     lasso: float = Field(default=0.08, ge=0)  # the L1 penalty, per root of the number of samples
     bends: bool = True  # off, each summary enters as a straight line
     learning_rate: float = Field(default=1e-3, gt=0)
@@ -31,8 +34,9 @@ class BoostingSettings(ModelSettings):
     max_trees: int = Field(default=1_500, ge=1, le=100_000)
     learning_rate: float = Field(default=0.03, gt=0)
     leaves: int = Field(default=8, ge=2, le=10_000)
-    min_samples_per_leaf: int = Field(default=20, ge=1)
-    feature_share: float = Field(default=0.2, gt=0, le=1)
+    # By default, these two follow the numbers of samples and of summaries.
+    min_samples_per_leaf: int | None = Field(default=None, ge=1)
+    feature_share: float | None = Field(default=None, gt=0, le=1)
 
     def build(self, schema: Schema) -> "Boosting":
         from fedsim.models.baselines.boosting import Boosting

@@ -21,6 +21,7 @@ from fedsim.models.prism.settings import PrismSettings
 
 # z moves with every weight before it, so prototypes that learned at the same rate would be left behind.
 _PROTOTYPE_RATE = 10
+_RARE = 0.03
 
 
 class Prism(PrototypeModel):
@@ -76,7 +77,13 @@ class Prism(PrototypeModel):
     def loss(self, features: Tensor, labels: Tensor) -> Tensor:
         """Each path learns the task by itself, so that their mean gains as an ensemble does."""
         paths = torch.stack(self.output.paths(features))
-        return functional.binary_cross_entropy_with_logits(paths, labels.expand_as(paths)) * len(paths)
+        loss = functional.binary_cross_entropy_with_logits(paths, labels.expand_as(paths)) * len(paths)
+        return loss * self._weight_of_a_rare_outcome() if self.settings.penalty else loss
+
+    def _weight_of_a_rare_outcome(self) -> Tensor:
+        """Its gradients are so small that the penalty would leave no weight, and the ranking to chance."""
+        rate = self.output.recurrent_output.bias.detach()[0].sigmoid()  # where `start_from` put it
+        return (_RARE / (rate * (1 - rate))).clamp(1, 100)
 
     def prior(self) -> Tensor | float:
         if not self.settings.penalty:

@@ -14,7 +14,7 @@ from fedsim.server.checkpoints import RoundState
 from fedsim.server.sites import Sites
 
 
-@dataclass(frozen=True)
+@dataclass
 class Learner(ABC):
     """Learns one period, by putting queries to the sites and absorbing their totals."""
 

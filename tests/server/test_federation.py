@@ -6,11 +6,9 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.linear_model import LogisticRegression
 
 from fedsim.clients.site import Site
 from fedsim.protocol.messages import Action
-from fedsim.saved_model import open_model
 from fedsim.simulation.worker import simulate
 from fedsim.study.registry import MEMORIES
 from support import assignment_for, draw_cohort, draw_samples, final_weights, run_arm, same_arrays
@@ -102,19 +100,6 @@ def test_a_local_model_knows_nothing_of_other_sites(tmp_path):
     ]
 
 
-@pytest.mark.parametrize("scope", ["centralized", "federated"])
-def test_logistic_regression_reaches_scikit_learns_solution(scope, tmp_path):
-    cohort = draw_cohort(1200)
-    cohort.stays.loc[cohort.stays["split"] == "validation", "split"] = "test"
-    model = {"name": "logistic", "bends": False, "lasso": 0, "penalty": 100, "learning_rate": 0.01}
-    arm = {"scope": scope, "model": model, "training": {"rounds": 40, "fixed_rounds": 40}}
-    _, trained = open_model(run_arm(tmp_path, cohort, arm).model())
-    summaries = trained.inputs.encode(trained.inputs.measure(cohort.samples)).summaries.numpy()
-    training = cohort.stays["split"] == "train"
-    expected = LogisticRegression(C=1 / 100).fit(summaries[training], cohort.stays["label"][training]).coef_
-    assert np.linalg.norm(trained.output.weight.detach().numpy() - expected) < 0.1 * np.linalg.norm(expected)
-
-
 @pytest.mark.parametrize("validation_events", [24, 25])
 def test_early_stopping_needs_25_validation_events(validation_events, tmp_path):
     cohort = draw_cohort(900)
@@ -125,6 +110,7 @@ def test_early_stopping_needs_25_validation_events(validation_events, tmp_path):
     stays.loc[stays["split"] == "train", "label"] ^= 1  # so that every round makes the validation loss worse
     arm = {
         "model": {"name": "logistic", "learning_rate": 0.02},
+        "strategy": "scaffold",
         "training": {"rounds": 12, "fixed_rounds": 7, "patience": 2},
     }
     (stage,) = json.loads(run_arm(tmp_path, cohort, arm).log.read_text())["stages"]

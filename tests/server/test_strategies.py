@@ -199,7 +199,7 @@ def spoil_site_b(monkeypatch, spoil):
 
 @pytest.mark.parametrize("spoil", [with_nan, with_wrong_shape, without_an_array])
 def test_a_bad_reply_stops_the_arm_and_never_enters_its_checkpoint(spoil, tmp_path, monkeypatch):
-    cohort, arm = draw_cohort(), {"model": "logistic"}
+    cohort, arm = draw_cohort(), {"model": "logistic", "strategy": "scaffold"}
     assignment = assignment_for(tmp_path / "faulty", cohort, arm)
     with monkeypatch.context() as patch:
         spoil_site_b(patch, spoil)

@@ -26,6 +26,8 @@ _MEANINGS = {
     "query.start": "The number of outcomes, and sums over patients that a model starts from",
     "query.cluster": "Sums and counts over groups of similar patients",
     "train.round": "Model weights after a round of training",
+    "train.step": "The gradient of the loss, for one step of training",
+    "train.solve": "The loss of a logistic regression and its gradient, summed over patients",
     "query.unmask": "Keys that open the total of the hospitals that answered, and no single part",
     "train.home": "How long a model of this hospital alone trained. The model stayed here",
     "train.update": "This hospital's own weights without a mask, for a median or a trimmed mean",

@@ -12,7 +12,10 @@ import psutil
 import pytest
 
 import fedsim
+from fedsim.core.storage import read_arrays
+from fedsim.models.layers.site_heads import for_site, sites_with_heads
 from fedsim.saved_model import open_model
+from support import same_arrays
 
 _AT_A_HOSPITAL = ["arm", "site", "metric", "difference", "low", "high", "n", "events"]
 REPLAY = "arms/federated-replay/seed-0/model/model.safetensors"
@@ -52,8 +55,13 @@ def deployed(shared_consortium):
 def test_the_models_are_the_simulations_byte_for_byte(deployed, simulated):
     models = sorted(str(path.relative_to(deployed.out)) for path in deployed.out.rglob("model.safetensors"))
     assert models == [REPLAY, "arms/scaffold/seed-0/model/model.safetensors"]
-    for model in models:
-        assert (deployed.out / model).read_bytes() == (simulated / model).read_bytes()
+    assert (deployed.out / REPLAY).read_bytes() == (simulated / REPLAY).read_bytes()
+    with_heads = read_arrays(simulated / models[1])
+    assert same_arrays(read_arrays(deployed.out / models[1]), for_site(with_heads, None))
+    for site in deployed.sites:
+        (own,) = deployed.work(site).glob("study-*/models/scaffold/seed-0/model.safetensors")
+        assert sites_with_heads(read_arrays(own)) == [site]
+        assert same_arrays(for_site(read_arrays(own), site), for_site(with_heads, site))
 
 
 def test_the_folder_is_the_simulations_without_patient_level_files(deployed, simulated):
