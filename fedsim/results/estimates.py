@@ -162,6 +162,7 @@ NO_PAIRS = PairCounts(np.zeros(1 + REPLICATES), np.zeros(1 + REPLICATES), 0, 0, 
 # Hospitals are banded by their test stays, so that each can place itself without knowing the others.
 SIZE_BANDS = (1, 5, 10, 30, 100, 300, 1_000, 3_000)
 HELD_OUT_BAND = 0
+RESAMPLED_WHOLE = 10  # a hospital with fewer test stays is one unit of the within-site AUROC
 
 
 def size_band(test_stays: int) -> int:

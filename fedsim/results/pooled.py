@@ -17,6 +17,7 @@ from fedsim.metrics import BINS_PER_LOG_ODDS, UNITS, UNSCORED, Histogram
 from fedsim.results.estimates import (
     HELD_OUT_BAND,
     NO_PAIRS,
+    RESAMPLED_WHOLE,
     UNDEFINED,
     WITHIN,
     Estimate,
@@ -35,7 +36,6 @@ from fedsim.study.record import RunRecord
 from fedsim.subgroups import column_of, kinds
 
 VALIDATION = (WITHIN, "auroc", "log_loss")
-_RESAMPLED_WHOLE = 10  # a hospital with fewer test stays is one unit of the within-site AUROC
 
 Gaps = frozenset[tuple[str, str]]  # a period trained through, and a site that had no model after it
 
@@ -165,7 +165,7 @@ def pairs_by_hospital(rows: pd.DataFrame) -> list[PairCounts]:
     measures = Measures(rows, site, unit_weights())
     units, (concordant, pairs) = measures.units(), measures.pairs()
     # Resampling a handful of patients would count a pair's noise up to three times over.
-    whole = measures.n < _RESAMPLED_WHOLE
+    whole = measures.n < RESAMPLED_WHOLE
     weights = unit_weights()[np.bincount(site, rows["unit"]).astype(int)[whole] % UNITS]
     concordant[whole], pairs[whole] = concordant[whole, :1] * weights, pairs[whole, :1] * weights
     negatives, positives = np.where(whole, 1, units) * units.all(axis=0)

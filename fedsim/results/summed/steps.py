@@ -13,6 +13,7 @@ from scipy.special import expit, logit
 from fedsim.core.arrays import Array, Arrays
 from fedsim.metrics import summed_log_losses
 from fedsim.protocol.scoring import Step
+from fedsim.results.estimates import RESAMPLED_WHOLE
 from fedsim.risk_distribution import RiskDistribution, moments, scale_of, wave_sums
 
 SUMMED_SCORES = ("auroc", "auprc", "log_loss", "brier", "calibration_slope", "calibration_intercept")
@@ -175,7 +176,13 @@ def pair_influences(stays: Stays, known: Arrays) -> tuple[Array, Array]:
     others, events = (stays.log_odds[stays.labels == outcome] for outcome in (0, 1))
     small = len(events) * len(others) <= _PAIRS_OF_A_SMALL_HOSPITAL
     in_order = (1 + np.sign(events[:, None] - others).ravel()) / 2 if small else np.zeros(0)
-    return (ordered - concordant / pairs * every) / pairs, (in_order - concordant / pairs) / pairs
+    of_stays, of_pairs = (
+        (ordered - concordant / pairs * every) / pairs,
+        (in_order - concordant / pairs) / pairs,
+    )
+    return (
+        (0 * of_stays, of_pairs.sum(keepdims=True)) if len(every) < RESAMPLED_WHOLE else (of_stays, of_pairs)
+    )
 
 
 def score_cells(total: Callable[[Step, Arrays], Arrays], counts: Arrays, min_cell: int) -> Arrays:
