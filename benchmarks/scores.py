@@ -2,7 +2,7 @@
 
     python benchmarks/scores.py DATA OUT [--only STUDY]... [--jobs N]
 
-DATA holds challenge-2012/, challenge-2019/ and nhanes-1999-2020/.
+DATA holds challenge-2012/, challenge-2019/, ist/ and nhanes-1999-2020/.
 """
 
 import argparse
@@ -16,6 +16,7 @@ REPLAY = {"arrival": "incremental"}
 POOLED_BASELINES = ["centralized-logistic", "centralized-lightgbm"]
 # By study: its data, the bundled arms to run (all, if empty), and the arms added here.
 STUDIES = {
+    "ist_hospitals": ("ist", [], {}),
     "challenge2012_icus": (
         "challenge-2012",
         [],
@@ -24,10 +25,6 @@ STUDIES = {
             "no-summary-path": {"model": {"summary_hidden": 0}},
             "no-recurrent-path": {"model": {"recurrent_share": 0, "max_steps": 1, "prototypes": 0}},
             "plain-fedavg": {"strategy": "fedavg"},
-            "straight-logistic": {
-                "scope": "centralized",
-                "model": {"name": "logistic", "bends": False, "penalty": 300, "lasso": 0},
-            },
         },
     ),
     "challenge2012_sequence": (
@@ -69,19 +66,20 @@ def main() -> None:
             arms=arms,
             overrides={"seeds": [0, 1, 2]} | {f"arms.{name}": arm for name, arm in added.items()},
             jobs=options.jobs,
-            quiet=True,
         )
-        print(f"\n## {study}\n\n| Arm | AUROC | AUPRC | Forgetting |\n|---|---|---|---|")
+        print(
+            f"\n## {study}\n\n| Arm | Within-site AUROC | AUROC | AUPRC | Forgetting |\n|---|---|---|---|---|"
+        )
         for _, row in results.summary.iterrows():
             scores = [
                 interval(row, name, f"{name}_low", f"{name}_high")
-                for name in ("auroc", "auprc", "forgetting")
+                for name in ("within_site_auroc", "auroc", "auprc", "forgetting")
             ]
             print(f"| `{row['arm']}` | {' | '.join(scores)} |")
-        print("\n| Arm | Against | Site | Difference in AUROC |\n|---|---|---|---|")
-        for _, row in results.comparisons.query("metric == 'auroc'").iterrows():
+        print("\n| Arm | Against | Difference within sites | Verdict |\n|---|---|---|---|")
+        for _, row in results.comparisons.query("metric == 'within_site_auroc' and site == 'all'").iterrows():
             difference = interval(row, "difference", "low", "high", "+")
-            print(f"| `{row['arm']}` | `{row['reference']}` | {row['site']} | {difference} |", flush=True)
+            print(f"| `{row['arm']}` | `{row['reference']}` | {difference} | {row['verdict']} |", flush=True)
 
 
 if __name__ == "__main__":
