@@ -75,7 +75,7 @@ class GradientRounds(Learner):
         # However slow it is, training has converged once its later half has brought no gain.
         losses = np.array(state.validation_losses)
         converged = 1 + int(np.argmax(losses <= losses.min() * (1 + _SMALLEST_GAIN)))
-        enough = max(2 * converged, training.fixed_rounds)
+        enough = max(2 * converged, converged + training.patience, training.fixed_rounds)
         return min(training.rounds, state.best_round + training.patience, enough)
 
     def _groups(self, task: Task) -> list[list[str]]:

@@ -26,8 +26,10 @@ def deploy(folder, cohort):
     readings, total_of = [], Sites.sum
 
     def recording(sites, names, query, *rest, **options):
-        readings.append((query.task.arm, query.action, total_of(sites, names, query, *rest, **options)))
-        return readings[-1][2]
+        total = total_of(sites, names, query, *rest, **options)
+        if query.task.scope != "local" or query.action == "evaluate.pooled":  # not a hospital's own, at home
+            readings.append((query.task.arm, query.action, total))
+        return total
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Sites, "sum", recording)

@@ -41,7 +41,7 @@ SCENARIO = {
         "tuned": {
             "scope": "centralized",
             "model": "logistic",
-            "sweep": {"model.learning_rate": [1e-6, 0.02]},
+            "sweep": {"model.penalty": [1e7, 10]},
         },
     },
 }

@@ -33,7 +33,7 @@ def assert_reproduces(risks, saved):
 
 @pytest.mark.parametrize(
     ("arm", "site", "suffix"),
-    [("federated", None, "csv"), ("tuned+learning_rate=0.02", None, "parquet"), ("local", "=1+1", "csv")],
+    [("federated", None, "csv"), ("tuned+penalty=10", None, "parquet"), ("local", "=1+1", "csv")],
 )
 def test_predict_reproduces_the_saved_predictions(study, predictions, new_patients, arm, site, suffix):
     out, saved = new_patients.with_name(f"risks.{suffix}"), predictions(arm)

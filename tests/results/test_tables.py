@@ -14,7 +14,7 @@ from fedsim.study.job_folder import JobFolder
 from results_support import auroc, printed, within_site_auroc
 
 
-@pytest.mark.parametrize("arm", ["local", "federated", "tuned+learning_rate=0.02"])
+@pytest.mark.parametrize("arm", ["local", "federated", "tuned+penalty=10"])
 def test_the_summary_matches_scikit_learn(study, predictions, arm):
     seeds = []
     for seed in (0, 1):

@@ -51,7 +51,7 @@ def test_on_challenge_2012_federated_logistic_regression_equals_pooled_and_sciki
         folder = run_arm(tmp_path / scope, cohort, {"scope": scope, "model": "logistic"})
         predictions = pd.read_parquet(folder.predictions)
         aurocs.append(roc_auc_score(predictions["label"], predictions["risk"]))
-    expected, terms = scikit_learns(open_model(folder.model())[1], cohort, tol=3e-3, max_iter=300)
+    expected, terms = scikit_learns(open_model(folder.model())[1], cohort, tol=1e-3, max_iter=1_000)
     log_odds = expected.decision_function(terms[cohort.stays["split"] == "test"])
     assert np.ptp([*aurocs, roc_auc_score(predictions["label"], log_odds)]) < 0.001
 
@@ -124,7 +124,7 @@ def test_small_sites_share_steps_in_groups_of_three_or_more_and_masks_change_no_
         assert sorted(site for group in dealt for site in group) == sorted(MANY_SITES)
 
 
-@pytest.mark.parametrize(("learning_rate", "fewest", "most"), [(3e-3, 31, 299), (3e-2, 6, 30)])
+@pytest.mark.parametrize(("learning_rate", "fewest", "most"), [(3e-3, 61, 299), (3e-2, 6, 60)])
 def test_training_goes_on_until_the_validation_loss_has_settled(learning_rate, fewest, most, tmp_path):
     model = {"name": "logistic", "learning_rate": learning_rate}
     arm = {"scope": "centralized", "model": model, "strategy": "fedavg"}

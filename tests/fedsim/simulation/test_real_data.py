@@ -15,7 +15,7 @@ def test_the_mimic_demo_names_the_sites_too_small_to_train(real_data, tmp_path):
     assert result.exit_code == 0 and "training patients): CSRU, TSICU." in result.output
     assert CliRunner().invoke(main, [*command, str(tmp_path / "all"), "--set", "min_cell=1"]).exit_code == 0
     summary = pd.read_csv(tmp_path / "all/summary.csv")
-    assert len(summary) == 8 and summary["auroc"].notna().all()
+    assert len(summary) == 10 and summary["auroc"].notna().all()
 
 
 def test_federated_prism_on_challenge_2012_beats_going_alone(real_data, tmp_path):
