@@ -43,6 +43,9 @@ class Boosting(FittedModel):
             "force_col_wise": True,
             "verbosity": -1,
         }
+        if labels.min() == labels.max():  # LightGBM would be certain, on a handful of patients
+            parameters["objective"] = "cross_entropy"
+            labels, validation = torch.full_like(labels, float(labels.sum() + 0.5) / (samples + 1)), None
         training = _dataset(batch, labels)
         if validation is None:
             booster = lightgbm.train(parameters, training, settings.trees)

@@ -167,3 +167,11 @@ def test_with_the_rounds_fixed_validation_labels_change_no_learned_weight(arm, t
     )
     differing = {name for name in first if not np.array_equal(first[name], second[name])}
     assert differing and all(name.startswith("calibration.") for name in differing)
+
+
+@pytest.mark.parametrize("model", ["logistic", "lightgbm"])
+def test_a_site_where_all_had_one_outcome_is_not_certain_of_it(model, tmp_path):
+    cohort = draw_cohort(60)
+    cohort.stays["label"] = np.int8(0)
+    risks = pd.read_parquet(run_arm(tmp_path, cohort, {"scope": "local", "model": model}).predictions)["risk"]
+    assert risks.between(1e-4, 0.05).all()
