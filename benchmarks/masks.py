@@ -23,7 +23,7 @@ from fedsim.protocol.sums import MaskKeys, pair_masks
 
 SITES = [f"hospital-{number}" for number in range(1, 5)]
 DATA = ["--set", "data.sites={by: random, count: 4}", "--set", "data.synthetic.patients=1200"]
-DATA += ["--set", "data.periods={by: era, order: [CareVue, MetaVision]}"]
+DATA += ["--set", "seeds=[0]", "--set", "data.periods={by: era, order: [CareVue, MetaVision]}"]
 ROUNDS, WORDS = 40, 100_000
 FEDSIM = [sys.executable, "-m", "fedsim"]
 UNMASKED = [

@@ -33,7 +33,7 @@ if __name__ == "__main__":
         for module, name in places:
             setattr(module, name, timed(part, getattr(module, name)))
     with tempfile.TemporaryDirectory() as out:
-        results = fedsim.run("mimic3_yearly", out=out, jobs=1, quiet=True)
+        results = fedsim.run("mimic3_yearly", out=out, overrides={"seeds": [0]}, jobs=1, quiet=True)
         whole = time.process_time()
         page.write_report(results.folder)
     for part, seconds in spent.items():

@@ -6,7 +6,7 @@
 # Public MIMIC-III has one hospital and no real years: care units stand in for hospitals, and the
 # years are invented within its two real eras. To publish from MIMIC-III, use mimic3_eras.
 description: Hospitals learn together, year by year
-seeds: [0]  # for a quick first run. The luck of training is measured with [0, 1, 2]
+seeds: [0, 1, 2]  # a verdict needs several. For a quick look, --set 'seeds=[0]'
 min_cell: 5  # no sum or count over fewer patients leaves a hospital
 
 data:

@@ -10,7 +10,8 @@ from fedsim.cli import main
 
 
 def test_the_mimic_demo_names_the_sites_too_small_to_train(real_data, tmp_path):
-    command = ["run", "mimic3_yearly", "--data", str(real_data / "mimic-iii-demo"), "--jobs", "1", "--out"]
+    command = ["run", "mimic3_yearly", "--data", str(real_data / "mimic-iii-demo"), "--jobs", "1"]
+    command += ["--set", "seeds=[0]", "--out"]
     result = CliRunner().invoke(main, [*command, str(tmp_path / "default")])
     assert result.exit_code == 0 and "training patients): CSRU, TSICU." in result.output
     assert CliRunner().invoke(main, [*command, str(tmp_path / "all"), "--set", "min_cell=1"]).exit_code == 0
