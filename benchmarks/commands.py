@@ -64,7 +64,8 @@ def scale(arm: str) -> None:
         settings = (
             f"--set data.synthetic.patients={patients} --set data.sites.by=random --set data.sites.count=200"
         )
-        line = f"run mimic3_yearly --arm {arm} --set seeds=[0] {settings} --jobs {os.cpu_count()} --out run-{patients}"
+        settings += " --set seeds=[0]"
+        line = f"run mimic3_yearly --arm {arm} {settings} --jobs {os.cpu_count()} --out run-{patients}"
         fedsim(f"`{arm}`, 200 sites, {patients:,} patients", line)
 
 

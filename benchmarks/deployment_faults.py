@@ -188,6 +188,7 @@ def main():
     parser.add_argument("--patients", type=int, default=5_400)
     patients = parser.parse_args().patients
     settings = ["--set", "data.sites={by: random, count: 3}", "--set", f"data.synthetic.patients={patients}"]
+    settings += ["--set", "seeds=[0]"]
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()), "hidden")
         pooled = folder / "pooled"
