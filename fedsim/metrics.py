@@ -71,10 +71,6 @@ class Histogram:
         return len(self.bins) > 0 and self.bins[0] != UNSCORED
 
     @property
-    def rankable(self) -> bool:
-        return self.scored and 0 < self.events < self.size
-
-    @property
     def log_odds(self) -> Array:
         return self.bins / BINS_PER_LOG_ODDS
 
